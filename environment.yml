@@ -1,0 +1,15 @@
+name: reploss
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  # The solver takes the CUDA build where it finds an NVIDIA driver, and the CPU build elsewhere.
+  - detectron2=0.6
+  - matplotlib-base
+  - numba
+  - scipy
+  - mypy
+  - pytest
+  - ruff
+  - pip

@@ -1,0 +1,1 @@
+"""Pedestrian detection in crowds: data sets, metrics and a Detectron2 project."""

@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real annotations, detections and images, which is not part of the project."""
+    folder = Path(os.environ.get("REPLOSS_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"no real test data at {folder}; set REPLOSS_TEST_DATA")
+    return folder
