@@ -1,0 +1,169 @@
+"""The one matcher: decides for each detection whether it is a hit, a false positive or left out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reploss.datasets.structures import Annotations, Bools, Detections, Floats, Ints
+from reploss.errors import UserError
+from reploss.metrics.curves import Curve
+from reploss.metrics.linking import boxes_of_class
+from reploss.metrics.overlaps import Overlaps, find_overlaps
+from reploss.metrics.protocols import Protocol, Subset
+from reploss.metrics.targets import select_targets
+
+FALSE_POSITIVE, LEFT_OUT = -1, -2
+_HEIGHT_SLACK = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Detections by falling score, ties by image and then in input order."""
+
+    image_index: Ints
+    boxes: Floats
+    scores: Floats
+
+    @classmethod
+    def of(cls, detections: Detections, image_index: Ints, wanted: Bools) -> "Ranking":
+        rows = np.flatnonzero(wanted)
+        rows = rows[np.argsort(image_index[rows], kind="stable")]
+        rows = rows[np.argsort(-detections.scores[rows], kind="stable")]
+        return cls(image_index[rows], np.take(detections.boxes, rows, axis=0), detections.scores[rows])
+
+    def capped(self, limit: int | None) -> "Ranking":
+        """The best `limit` detections of each image."""
+        counts = np.bincount(self.image_index, minlength=1)
+        if limit is None or counts.max() <= limit:
+            return self
+        by_image = np.argsort(self.image_index, kind="stable")
+        place_in_image = np.arange(len(by_image)) - np.repeat(np.cumsum(counts) - counts, counts)
+        rows = np.sort(by_image[place_in_image < limit])
+        return Ranking(self.image_index[rows], self.boxes[rows], self.scores[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The outcome of matching one class in one subset."""
+
+    annotations: Annotations
+    ranking: Ranking
+    is_target: Bools
+    """[N] For each annotation."""
+    outcome: Ints
+    """[D] For each ranked detection: the annotation that it hit, `FALSE_POSITIVE` or `LEFT_OUT`."""
+
+    @property
+    def curve(self) -> Curve:
+        counted = np.flatnonzero(self.outcome != LEFT_OUT)
+        return Curve(
+            self.ranking.scores[counted],
+            self.outcome[counted] >= 0,
+            int(self.is_target.sum()),
+            self.annotations.num_images,
+        )
+
+
+class Matcher:
+    """Measures the overlaps of one class once, and then matches any number of subsets."""
+
+    def __init__(
+        self, annotations: Annotations, class_index: int, ranking: Ranking, rules: Protocol, iou: float
+    ) -> None:
+        self.rules, self.iou = rules, iou
+        self.annotations = annotations = boxes_of_class(annotations, class_index)
+        ranking = ranking.capped(rules.max_detections)
+        boxes, truth = _reshaped(ranking.boxes, rules.detection_aspect), annotations.boxes
+        if rules.clips_boxes:
+            boxes = _clipped(boxes, ranking.image_index, annotations)
+            truth = _clipped(truth, annotations.image_index, annotations)
+        self.ranking = replace(ranking, boxes=boxes)
+        self._heights = np.ascontiguousarray(boxes[:, 3])
+
+        def overlaps(others: Floats) -> Overlaps:
+            epsilon = 1e-6 if rules.strict_overlap else 0.0
+            return find_overlaps(ranking.image_index, boxes, annotations.image_index, others, iou, epsilon)
+
+        reaches = np.greater if rules.strict_overlap else np.greater_equal
+        pairs = overlaps(truth)
+        self.covers = pairs.take(np.flatnonzero(reaches(pairs.covered, iou)))
+        if rules.target_aspect is not None:
+            pairs = overlaps(_reshaped(truth, rules.target_aspect))
+        pairs = pairs.take(np.flatnonzero(reaches(pairs.iou, iou)))
+        self.candidates = _by_preference(pairs, rules.later_wins_tie)
+
+    def match(self, subset: Subset) -> Matches:
+        is_target = select_targets(self.annotations, self.rules, subset)
+        outcome = np.full(len(self._heights), FALSE_POSITIVE)
+        detection, truth = self.candidates.box, self.candidates.other
+        if self.rules.per_class:
+            # VOC: a detection considers only its best overlap, even if that is claimed or difficult.
+            best = _starts_of_runs(detection)
+            detection, truth = detection[best], truth[best]
+            outcome[detection[~is_target[truth]]] = LEFT_OUT
+            eligible = np.flatnonzero(is_target[truth])
+        else:
+            low, high = subset.height
+            wrong_size = (self._heights < low / _HEIGHT_SLACK) | (self._heights >= high * _HEIGHT_SLACK)
+            outcome -= wrong_size  # FALSE_POSITIVE - 1 is LEFT_OUT.
+            outcome[self.covers.box[~is_target[self.covers.other]]] = LEFT_OUT
+            eligible = np.flatnonzero(is_target[truth] & ~wrong_size[detection])
+        _claim_greedily(detection[eligible], truth[eligible], outcome, len(is_target))
+        return Matches(self.annotations, self.ranking, is_target, outcome)
+
+
+def _by_preference(pairs: Overlaps, later_wins_tie: bool) -> Overlaps:
+    """Order pairs by the detection's rank, then by falling IoU."""
+    pairs = pairs.take(np.argsort((pairs.box << 32) + (-pairs.other if later_wins_tie else pairs.other)))
+    # Most detections have one candidate, so only the others pay for the slower sort.
+    contested = np.flatnonzero(np.bincount(pairs.box)[pairs.box] > 1)
+    order = np.arange(len(pairs.box))
+    order[contested] = contested[np.lexsort((-pairs.iou[contested], pairs.box[contested]))]
+    return pairs.take(order)
+
+
+def _starts_of_runs(values: Ints) -> Ints:
+    return np.flatnonzero(np.diff(values, prepend=-1))
+
+
+def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: int) -> None:
+    """Accept each pair, in order, whose detection and target are both still free.
+
+    A pair that comes first for both its detection and its target is sure to be accepted, so all such pairs
+    are settled in one step. A few steps finish a real data set.
+    """
+    claimed = np.zeros(annotations, dtype=bool)
+    while len(detection):
+        pending = len(detection)
+        first_for_target = np.full(annotations, pending)
+        np.minimum.at(first_for_target, truth, np.arange(pending))
+        sure = _starts_of_runs(detection)
+        sure = sure[first_for_target[truth[sure]] == sure]
+        outcome[detection[sure]] = truth[sure]
+        claimed[truth[sure]] = True
+        free = np.flatnonzero(~claimed[truth] & (outcome[detection] < 0))
+        detection, truth = detection[free], truth[free]
+        if len(free) > 0.95 * pending:  # A pile of boxes would take a step for each.
+            break
+    for rank, target in zip(detection.tolist(), truth.tolist(), strict=True):
+        if not claimed[target] and outcome[rank] < 0:
+            outcome[rank], claimed[target] = target, True
+
+
+def _reshaped(boxes: Floats, aspect: float | None) -> Floats:
+    if aspect is None:
+        return boxes
+    growth = boxes[:, 3] * aspect - boxes[:, 2]
+    return np.column_stack([boxes[:, 0] - growth / 2, boxes[:, 1], boxes[:, 2] + growth, boxes[:, 3]])
+
+
+def _clipped(boxes: Floats, image_index: Ints, annotations: Annotations) -> Floats:
+    sizes = np.take(annotations.image_sizes, image_index, axis=0)
+    if not sizes.all():
+        image_id = annotations.image_ids[image_index[sizes.all(axis=1).argmin()]]
+        raise UserError(
+            f"{annotations.source}: this protocol clips boxes, but image {image_id!r} has no size"
+        )
+    near = np.clip(boxes[:, :2], 0, sizes - 1)
+    far = np.clip(boxes[:, :2] + boxes[:, 2:], 0, sizes)
+    return np.hstack([near, far - near])

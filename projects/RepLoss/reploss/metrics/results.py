@@ -1,0 +1,93 @@
+"""What scoring returns, and its text and JSON forms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from reploss.metrics.curves import Curve
+from reploss.metrics.matching import Matches
+from reploss.metrics.protocols import INF, Protocol, Subset
+
+METRIC_TITLES = {"mr": "MR-2", "ap": "AP", "ji": "JI"}
+
+
+@dataclass(frozen=True, eq=False)
+class SubsetResult:
+    """One subset's scores in percent. A score is None if the protocol lacks it or `reason` is set."""
+
+    subset: Subset
+    targets: int
+    mr: float | None = None
+    ap: float | None = None
+    """Under VOC, the mean over the classes that have targets."""
+    ji: float | None = None
+    class_ap: Mapping[str, float | None] = field(default_factory=dict)
+    """Under VOC, each class's AP."""
+    reason: str | None = None
+    """Why there is no score."""
+    matches: Sequence[Matches] = field(default=(), repr=False)
+    """One for each scored class."""
+
+    @property
+    def curve(self) -> Curve | None:
+        """The miss-rate curve, if one class is scored and it has targets."""
+        return self.matches[0].curve if len(self.matches) == 1 and self.targets else None
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The scores of one detector on one data set."""
+
+    protocol: Protocol
+    iou: float
+    images: int
+    subsets: Mapping[str, SubsetResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, in unrounded percent. An infinite bound is None."""
+        subsets = {}
+        for name, result in self.subsets.items():
+            entry = {metric: getattr(result, metric) for metric in self.protocol.metrics}
+            entry["targets"] = result.targets
+            entry["height"] = [None if bound == INF else bound for bound in result.subset.height]
+            entry["visibility"] = [None if bound == INF else bound for bound in result.subset.visibility]
+            if result.class_ap:
+                entry["classes"] = dict(result.class_ap)
+            if result.reason:
+                entry["reason"] = result.reason
+            subsets[name] = entry
+        return {"protocol": self.protocol.name, "iou": self.iou, "images": self.images, "subsets": subsets}
+
+    @property
+    def title(self) -> str:
+        return f"{self.protocol.name} protocol, IoU {self.iou:g}, {self.images:,} images"
+
+
+def format_score(score: float | None) -> str:
+    return "-" if score is None else f"{score:.2f}"
+
+
+def format_rows(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """Aligned columns: the first `text_columns` to the left, and numbers to the right."""
+    from tabulate import tabulate  # Slow to import, and --json does without it.
+
+    alignment = ["left"] * text_columns + ["right"] * (len(header) - text_columns)
+    return tabulate(rows, header, disable_numparse=True, colalign=alignment if rows else None)
+
+
+def format_table(evaluation: Evaluation) -> str:
+    """The subsets with their bounds, targets and scores, as plain text."""
+    metrics, results = evaluation.protocol.metrics, evaluation.subsets
+    header = ["subset", "height", "visibility", "targets", *(f"{METRIC_TITLES[m]} %" for m in metrics)]
+    rows = [
+        [name, *result.subset.describe(), str(result.targets)]
+        + [format_score(getattr(result, metric)) for metric in metrics]
+        for name, result in results.items()
+    ]
+    parts = [evaluation.title, format_rows(header, rows, text_columns=3)]
+    classes = {name: None for result in results.values() for name in result.class_ap}
+    if len(classes) > 1:
+        rows = [[name] + [format_score(r.class_ap.get(name)) for r in results.values()] for name in classes]
+        parts += ["", format_rows(["class", *(f"{name} AP %" for name in results)], rows, text_columns=1)]
+    parts += [f"{name}: {result.reason}" for name, result in results.items() if result.reason]
+    return "\n".join(parts)

@@ -1,0 +1,55 @@
+"""Which annotations are a subset's targets."""
+
+import numpy as np
+
+from reploss.datasets.structures import Annotations, Bools
+from reploss.errors import UserError
+from reploss.metrics.overlaps import highest_neighbour_iou
+from reploss.metrics.protocols import ANY, Protocol, Subset, get_protocol
+
+CROWD_IOU = 0.1
+
+
+class SubsetUnavailableError(UserError):
+    """The annotations lack what the subset tests."""
+
+
+def select_targets(annotations: Annotations, protocol: str | Protocol, subset: str | Subset) -> Bools:
+    """[N] True for each box that is a target of the subset; all others are ignored in it.
+
+    Raises a `UserError` if the subset needs visibility that the annotations lack.
+    """
+    rules = get_protocol(protocol)
+    subset = rules.subset(subset)
+    heights, visibility = annotations.heights, annotations.visibility
+    low, high = subset.height
+    targets = ~annotations.ignore & (heights >= low)
+    targets &= heights <= high if rules.includes_top_height else heights < high
+    if subset.visibility != ANY:
+        unknown = int(np.isnan(visibility[targets]).sum())
+        if unknown:
+            raise SubsetUnavailableError(
+                f"{subset.name} needs visibility, and {unknown} boxes in {annotations.source} have no "
+                "vis_bbox; a subset such as height=50: needs none"
+            )
+        low, high = subset.visibility
+        targets &= visibility >= low
+        targets &= visibility < high if subset.below_top_visibility else visibility <= high
+    if rules.edge_margin is not None:
+        corners = annotations.boxes[:, :2]
+        sizes = annotations.image_sizes[annotations.image_index]
+        far_edges = np.where(sizes > 0, sizes - rules.edge_margin, np.inf)
+        inside = (corners >= rules.edge_margin) & (corners + annotations.boxes[:, 2:] <= far_edges)
+        targets &= inside.all(axis=1)
+    if subset.crowd:
+        targets &= in_crowd(annotations, rules)
+    return targets
+
+
+def in_crowd(annotations: Annotations, rules: Protocol) -> Bools:
+    """[N] Whether each box overlaps another annotation, ignored ones included."""
+    if not rules.per_class:
+        return highest_neighbour_iou(annotations.image_index, annotations.boxes, CROWD_IOU) >= CROWD_IOU
+    # VOC's crowd is counted within a class and on the raw corners, without the devkit's extra pixel.
+    groups = annotations.image_index * len(annotations.class_names) + annotations.classes
+    return highest_neighbour_iou(groups, annotations.boxes - (0, 0, 1, 1), CROWD_IOU) > CROWD_IOU
