@@ -1,0 +1,28 @@
+"""How the CPU kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+from .. import formulas as shared_formulas
+from . import lanes
+
+_SOURCES = [Path(shared_formulas.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+_DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:12]
+
+# For helpers that allocate nothing: without reference counts, passing an array costs nothing.
+inlined: Callable[[Callable], Any] = njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False
+)
+
+
+def kernel(function: Callable) -> Any:
+    # Numba names its cache after the function, and by itself misses an edit to a callee's file.
+    function.__qualname__ += f"_{_DIGEST}"
+    return njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+formulas = shared_formulas.bind(lanes, inlined)
