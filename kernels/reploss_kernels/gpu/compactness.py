@@ -1,0 +1,91 @@
+"""OR-CNN's compactness loss and its gradient: a program sums one target's packed residuals."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .finish import finish, reduction_scalars
+from .gather import FOR_COMPACTNESS, gather
+from .launch import Kernel, formulas
+from .workspace import (
+    COMPACTNESS_PLANES,
+    GRADIENTS,
+    POSITIVES,
+    TARGET,
+    VALUES,
+    as_ints,
+    box_is_finite,
+    load_box,
+    new_tensor,
+    plane,
+    workspace_width,
+)
+
+
+@triton.jit
+def compact(
+    work: tl.tensor,
+    weights: tl.tensor,
+    output: tl.tensor,
+    width: tl.tensor,
+    pitch: tl.tensor,
+    targets: tl.tensor,
+    has_weights: tl.tensor,
+    beta: tl.tensor,
+    factor: tl.tensor,
+    per_image: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> None:
+    image = tl.program_id(0).to(tl.int64)
+    header = work + image * width
+    count = tl.load(as_ints(header) + POSITIVES)
+    weight = factor * tl.load(weights + image, has_weights != 0, 1.0)
+    cost, groups = 0.0, 0.0
+    own = tl.program_id(1)
+    while own < targets:
+        zero = tl.zeros((COLUMNS,), tl.float32)
+        membership, residuals = zero, (zero, zero, zero, zero)
+        start = 0
+        while start < count:
+            place = start + tl.arange(0, COLUMNS)
+            target = tl.load(as_ints(plane(header, pitch, TARGET)) + place, place < count, -1)
+            residuals = formulas.add(
+                residuals, load_box(plane(header, pitch, VALUES) + place, pitch, target == own)
+            )
+            membership += tl.where(target == targets, float("nan"), (target == own).to(tl.float32))
+            start += COLUMNS
+
+        members = tl.sum(tl.where(box_is_finite(residuals), membership, float("nan")))
+        for corner in tl.static_range(4):
+            value, slope = formulas.compactness(tl.sum(residuals[corner]), members, beta)
+            tl.store(plane(header, pitch, GRADIENTS) + 4 * own + corner, slope)
+            cost += tl.where(members == members, value, float("nan"))
+        groups += (members > 1).to(tl.float32)
+        own += tl.num_programs(1)
+    finish((cost, groups, 0.0, 0.0), (output,), tl.num_programs(1), work, width, pitch, weight, per_image)
+
+
+COMPACT = Kernel(compact, warps=4, COLUMNS=1024)
+MAX_PROGRAMS = 2048  # A batch; each then takes several targets.
+
+
+def compactness_width(rows: int, num_targets: int) -> int:
+    return workspace_width(COMPACTNESS_PLANES, rows + num_targets)
+
+
+def compactness(
+    residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
+) -> tuple[Tensor, ...]:
+    images, rows, _ = residuals.shape
+    pitch, width = rows + num_targets, compactness_width(rows, num_targets)
+    work = new_tensor(target, images, width)
+    gather(FOR_COMPACTNESS, residuals, target, None, None, work, (images, width, pitch, rows, num_targets))
+
+    output = new_tensor(work, images) if reduction == "none" else new_tensor(work)
+    COMPACT(
+        images,
+        min(num_targets, -(-MAX_PROGRAMS // images)),
+        (work, work if weights is None else weights, output),
+        (width, pitch, num_targets, int(weights is not None), beta, *reduction_scalars(images, reduction)),
+    )
+    return output, work

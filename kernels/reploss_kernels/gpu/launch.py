@@ -1,0 +1,57 @@
+"""Compiles a kernel once for each dtype and device, and launches it with little Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.compiler import ASTSource
+from triton.runtime import driver
+from triton.runtime.jit import mangle_type
+
+from .. import formulas as shared_formulas
+from ..fused import INTERPRETED
+
+formulas = shared_formulas.bind(tl, triton.jit)
+
+
+class Kernel:
+    """A Triton function with its tile sizes. Only its first tensor may vary in dtype.
+
+    At usual sizes the host's time is the whole cost, and most of `function[grid](...)` goes on
+    specialising for sizes and alignments. Nothing is specialised here, so no new N ever compiles.
+    """
+
+    def __init__(self, function: Any, warps: int, **constants: int) -> None:
+        self.function, self.warps = function, warps
+        self.constants = {name: constants[name] for name in function.arg_names if name in constants}
+        self.compiled: dict[tuple[int, torch.dtype], Any] = {}
+
+    def compile(self, tensors: Sequence[Tensor], scalars: Sequence[float], target: Any = None) -> Any:
+        kinds = [*map(mangle_type, (*tensors, *scalars)), *["constexpr"] * len(self.constants)]
+        source = ASTSource(
+            self.function, dict(zip(self.function.arg_names, kinds, strict=True)), self.constants
+        )
+        return triton.compile(source, target, {"num_warps": self.warps})
+
+    def __call__(
+        self, images: int, programs: int, tensors: Sequence[Tensor], scalars: Sequence[float]
+    ) -> None:
+        if INTERPRETED:
+            return self.function[images, programs](*tensors, *scalars, **self.constants)
+        device = tensors[0].get_device()
+        if device != torch.cuda.current_device():
+            with torch.cuda.device(device):
+                return self(images, programs, tensors, scalars)
+        key = device, tensors[0].dtype
+        if key not in self.compiled:
+            self.compiled[key] = self.compile(tensors, scalars)
+        # Given addresses, Triton does not ask the driver about each tensor.
+        self.compiled[key][images, programs, 1](
+            *map(Tensor.data_ptr, tensors),
+            *scalars,
+            *self.constants.values(),
+            stream=driver.active.get_current_stream(device),
+        )
