@@ -2,6 +2,7 @@
 
 Nothing here runs as it stands: `bind` gives each backend a copy in which `tl` is its own language.
 A box is a tuple (x1, y1, x2, y2) of tiles, and a gradient is a tuple in the same order.
+Argument types are quoted because Triton would look them up while compiling.
 """
 
 from collections.abc import Callable
@@ -13,23 +14,23 @@ Box = Any
 tl: Any = None
 
 
-def area(box: Box) -> Tile:
+def area(box: "Box") -> Tile:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def overlap(a: Box, b: Box) -> tuple:
+def overlap(a: "Box", b: "Box") -> tuple:
     """Width and height of the intersection, and whether there is one. An inverted box has none."""
     width = tl.minimum(a[2], b[2]) - tl.maximum(a[0], b[0])
     height = tl.minimum(a[3], b[3]) - tl.maximum(a[1], b[1])
     return width, height, (width > 0.0) & (height > 0.0)
 
 
-def edge_share(larger: Tile, smaller: Tile) -> Tile:
+def edge_share(larger: "Tile", smaller: "Tile") -> Tile:
     """The derivative of a maximum by its first argument; a tie splits it, as in PyTorch."""
     return tl.where(larger > smaller, 1.0, tl.where(larger == smaller, 0.5, 0.0))
 
 
-def intersection_gradient(a: Box, b: Box, by_width: Tile, by_height: Tile) -> Box:
+def intersection_gradient(a: "Box", b: "Box", by_width: "Tile", by_height: "Tile") -> Box:
     """Carries derivatives by the intersection's width and height back to the corners of `a`."""
     return (
         -by_width * edge_share(a[0], b[0]),
@@ -39,11 +40,11 @@ def intersection_gradient(a: Box, b: Box, by_width: Tile, by_height: Tile) -> Bo
     )
 
 
-def add(a: Box, b: Box) -> Box:
+def add(a: "Box", b: "Box") -> Box:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
 
 
-def smooth_ln(x: Tile, sigma: Tile) -> tuple:
+def smooth_ln(x: "Tile", sigma: "Tile") -> tuple:
     """Smooth_ln and its slope."""
     knee = tl.minimum(x, sigma)
     rest = 1.0 - knee
@@ -52,14 +53,14 @@ def smooth_ln(x: Tile, sigma: Tile) -> tuple:
     return (x - knee) * slope - tl.log(rest) + ((rest - 1.0) + knee) * slope, slope
 
 
-def neighbour_iou(proposal: Box, truth: Box, eligible: Tile) -> Tile:
+def neighbour_iou(proposal: "Box", truth: "Box", eligible: "Tile") -> Tile:
     """The IoU that ranks a proposal's neighbours, divided exactly so that ties stay ties."""
     width, height, meet = overlap(proposal, truth)
     shared = width * height
     return tl.where(meet & eligible, tl.div_rn(shared, area(proposal) + area(truth) - shared), 0.0)
 
 
-def rep_gt(box: Box, neighbour: Box, sigma: Tile) -> tuple:
+def rep_gt(box: "Box", neighbour: "Box", sigma: "Tile") -> tuple:
     """Smooth_ln(IoG) and its gradient by `box`. A neighbour without area gives zeros."""
     width, height, meet = overlap(box, neighbour)
     whole = tl.where(meet, area(neighbour), 1.0)
@@ -68,7 +69,7 @@ def rep_gt(box: Box, neighbour: Box, sigma: Tile) -> tuple:
     return value, intersection_gradient(box, neighbour, by_shared * height, by_shared * width)
 
 
-def rep_box(a: Box, b: Box, rivals: Tile, sigma: Tile) -> tuple:
+def rep_box(a: "Box", b: "Box", rivals: "Tile", sigma: "Tile") -> tuple:
     """Smooth_ln(IoU), 1 if the pair counts, and the gradient by `a`. Zeros unless `rivals`."""
     width, height, meet = overlap(a, b)
     counts = meet & rivals
@@ -88,7 +89,7 @@ def rep_box(a: Box, b: Box, rivals: Tile, sigma: Tile) -> tuple:
     return value, tl.where(counts, 1.0, 0.0), add(inner, (by_x, by_y, -by_x, -by_y))
 
 
-def compactness(total: Tile, members: Tile, beta: Tile) -> tuple:
+def compactness(total: "Tile", members: "Tile", beta: "Tile") -> tuple:
     """Smooth L1 of a target's mean residual, and its derivative by one member's residual."""
     per_member = tl.where(members > 1.0, 1.0 / tl.maximum(members, 1.0), 0.0)
     mean = total * per_member

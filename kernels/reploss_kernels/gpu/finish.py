@@ -49,8 +49,8 @@ def _add_rows(first: tl.tensor, step: tl.tensor, count: tl.tensor, COLUMNS: tl.c
 
 @triton.jit
 def finish(
-    sums: tuple,
-    outputs: tuple,
+    sums: tl.tuple,
+    outputs: tl.tuple,
     programs: tl.tensor,
     work: tl.tensor,
     width: tl.tensor,
@@ -77,7 +77,7 @@ def finish(
 
 
 @triton.jit
-def _store_terms(outputs: tuple, place: tl.tensor, terms: tl.tensor) -> None:
+def _store_terms(outputs: tl.tuple, place: tl.tensor, terms: tl.tensor) -> None:
     term = tl.arange(0, 2)
     for index in tl.static_range(len(outputs)):
         tl.store(outputs[index] + place + 0 * term, terms, term == index)

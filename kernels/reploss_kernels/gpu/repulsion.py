@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..formulas import Box
 from .finish import finish, reduction_scalars
 from .gather import FOR_REPULSION, gather
 from .launch import Kernel, formulas
@@ -31,7 +30,7 @@ from .workspace import (
 
 
 @triton.jit
-def _load_positives(header: tl.tensor, pitch: tl.tensor, place: tl.tensor, count: tl.tensor) -> tuple:
+def _load_positives(header: tl.tensor, pitch: tl.tensor, place: tl.tensor, count: tl.tensor) -> tl.tuple:
     present = place < count
     box = load_box(plane(header, pitch, VALUES) + place, pitch, present)
     target = tl.load(as_ints(plane(header, pitch, TARGET)) + place, present, 0)
@@ -40,7 +39,7 @@ def _load_positives(header: tl.tensor, pitch: tl.tensor, place: tl.tensor, count
 
 @triton.jit
 def _find_neighbours(
-    proposal: Box,
+    proposal: tl.tuple,
     target: tl.tensor,
     label: tl.tensor,
     truth: tl.tensor,
@@ -48,7 +47,7 @@ def _find_neighbours(
     truths: tl.tensor,
     has_classes: tl.tensor,
     COLUMNS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Each row's neighbour (`truths` if it has none), and whether its ground truths are sound."""
     best = tl.zeros((target.shape[0], COLUMNS), tl.float32)
     nearest = tl.full(best.shape, truths, tl.int32)
@@ -71,7 +70,7 @@ def _find_neighbours(
 
 @triton.jit
 def _repel_boxes(
-    box: Box,
+    box: tl.tuple,
     target: tl.tensor,
     label: tl.tensor,
     header: tl.tensor,
@@ -79,7 +78,7 @@ def _repel_boxes(
     count: tl.tensor,
     sigma: tl.tensor,
     COLUMNS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     zero = tl.zeros((target.shape[0], COLUMNS), tl.float32)
     values, pairs, gradient = zero, zero, (zero, zero, zero, zero)
     columns = tl.arange(0, COLUMNS)[None, :]

@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..formulas import Box
 
 # The header. The first three are int32; SCALES and TERMS have a value for each of two terms.
 POSITIVES, PROGRAMS_DONE, IMAGES_DONE, SCALES, TERMS, HEADER = map(tl.constexpr, (0, 1, 2, 4, 6, 32))
@@ -38,7 +37,7 @@ def plane(header: tl.tensor, pitch: tl.tensor, index: tl.constexpr) -> tl.tensor
 
 
 @triton.jit
-def load_box(first: tl.tensor, step: tl.tensor, mask: tl.tensor) -> Box:
+def load_box(first: tl.tensor, step: tl.tensor, mask: tl.tensor) -> tl.tuple:
     """Widened to fp32. A masked box has no area, so it meets nothing."""
     return (
         tl.load(first, mask, 0.0).to(tl.float32),
@@ -49,7 +48,7 @@ def load_box(first: tl.tensor, step: tl.tensor, mask: tl.tensor) -> Box:
 
 
 @triton.jit
-def store_box(first: tl.tensor, step: tl.tensor, box: Box, mask: tl.tensor) -> None:
+def store_box(first: tl.tensor, step: tl.tensor, box: tl.tuple, mask: tl.tensor) -> None:
     for corner in tl.static_range(4):
         tl.store(first + corner * step, box[corner], mask)
 
@@ -60,5 +59,5 @@ def is_finite(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def box_is_finite(box: Box) -> tl.tensor:
+def box_is_finite(box: tl.tuple) -> tl.tensor:
     return is_finite(box[0]) & is_finite(box[1]) & is_finite(box[2]) & is_finite(box[3])
