@@ -1,7 +1,7 @@
 """Joins the two fused backends to autograd and to torch.compile.
 
 A backend's forward functions return the loss terms and then one `saved` tensor, which already
-holds the gradient; its `backward` only scales that by the upstream gradients.
+holds the gradient; its backward pass only scales that by the upstream gradients.
 """
 
 import os
@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 HAS_TRITON = find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -53,14 +52,14 @@ def repulsion(backend: str, pred: Tensor, inputs: tuple) -> tuple[Tensor, Tensor
     if torch.compiler.is_compiling():
         return _repulsion_op(backend, pred, *inputs)[:2]
     kernels = _load(backend)
-    return _run(pred, kernels.repulsion, kernels.backward, inputs)
+    return _run(pred, kernels.repulsion.forward, kernels.backward.scale, inputs)
 
 
 def compactness(backend: str, residuals: Tensor, inputs: tuple) -> Tensor:
     if torch.compiler.is_compiling():
         return _compactness_op(backend, residuals, *inputs)[0]
     kernels = _load(backend)
-    return _run(residuals, kernels.compactness, kernels.backward, inputs)[0]
+    return _run(residuals, kernels.compactness.forward, kernels.backward.scale, inputs)[0]
 
 
 def _run(values: Tensor, forward: Callable, backward: Callable, inputs: tuple) -> Any:
@@ -79,9 +78,23 @@ class _Fused(torch.autograd.Function):
         return outputs[:-1]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
-        return ctx.scale_gradient(ctx.saved_tensors[0], upstream, ctx.rows, ctx.dtype), None
+        gradient = ctx.scale_gradient(ctx.saved_tensors[0], upstream, ctx.rows, ctx.dtype)
+        if torch.is_grad_enabled():
+            gradient = _NoSecondDerivative.apply(gradient.requires_grad_())
+        return gradient, None
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    """`once_differentiable` lets a second derivative pass as zero when the upstream is a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> None:
+        raise RuntimeError("the fused kernels have no second derivative; use backend='reference'")
 
 
 # torch.compile needs registered ops. They cost twice as much to call, so eager code avoids them.
@@ -101,7 +114,7 @@ def _repulsion_op(
     reduction: str,
 ) -> tuple[Tensor, Tensor, Tensor]:
     inputs = _contiguous(truth, target, proposals, classes, weights)
-    return _load(backend).repulsion(values, *inputs, sigma_gt, sigma_box, reduction)
+    return _load(backend).repulsion.forward(values, *inputs, sigma_gt, sigma_box, reduction)
 
 
 @torch.library.custom_op("reploss::compactness", mutates_args=())
@@ -114,14 +127,16 @@ def _compactness_op(
     beta: float,
     reduction: str,
 ) -> tuple[Tensor, Tensor]:
-    return _load(backend).compactness(values, *_contiguous(target, weights), num_targets, beta, reduction)
+    return _load(backend).compactness.forward(
+        values, *_contiguous(target, weights), num_targets, beta, reduction
+    )
 
 
 @torch.library.custom_op("reploss::backward", mutates_args=())
 def _backward_op(
     backend: str, saved: Tensor, upstream: list[Tensor], rows: int, dtype: torch.dtype
 ) -> Tensor:
-    return _load(backend).backward(saved, upstream, rows, dtype)
+    return _load(backend).backward.scale(saved, upstream, rows, dtype)
 
 
 def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
@@ -137,14 +152,14 @@ def _empty_outputs(values: Tensor, terms: int, saved_width: int, reduction: str)
 
 @_repulsion_op.register_fake
 def _repulsion_shapes(backend: str, values: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    return _empty_outputs(values, 2, _load(backend).repulsion_width(values.shape[1]), inputs[-1])
+    return _empty_outputs(values, 2, _load(backend).repulsion.saved_width(values.shape[1]), inputs[-1])
 
 
 @_compactness_op.register_fake
 def _compactness_shapes(backend: str, values: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     *_, num_targets, _, reduction = inputs
     return _empty_outputs(
-        values, 1, _load(backend).compactness_width(values.shape[1], num_targets), reduction
+        values, 1, _load(backend).compactness.saved_width(values.shape[1], num_targets), reduction
     )
 
 

@@ -31,7 +31,7 @@ def repulsion_loss(
         gt_boxes: [B, M, 4]; a box without area is padding.
         target_index: [B, N] index into M; a negative one marks a row that is not a positive.
         proposals: [B, N, 4] boxes that pick each row's neighbour; by default the predictions.
-        gt_classes: [B, M] integers; when given, only boxes of one class repel each other.
+        gt_classes: [B, M] ids within 32 bits; when given, only boxes of one class repel each other.
         sigma_gt, sigma_box: where each term's Smooth_ln turns linear, from 0 to 1.
         image_weights: [B] factors for each image's terms.
         reduction: "mean" or "sum" over images, or "none" for [B].

@@ -9,20 +9,28 @@ from ..checks import check_targets_exist
 from . import lanes
 from .compiler import formulas, kernel
 from .lanes import WIDTH
-from .records import NO_WEIGHTS, as_fp32_array, as_terms, image_scale, is_finite, list_positives, saved_width
+from .records import (
+    NO_WEIGHTS,
+    as_fp32_array,
+    as_terms,
+    image_scale,
+    is_finite,
+    list_positives,
+    records_width,
+)
 
 MEMBERS = 4  # The field after a target's four coordinates.
 
 
-def compactness_width(rows: int, num_targets: int) -> int:
-    return saved_width(rows, 1)
+def saved_width(rows: int, num_targets: int) -> int:
+    return records_width(rows, 1)
 
 
-def compactness(
+def forward(
     residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
 ) -> tuple[Tensor, ...]:
     images, rows, _ = residuals.shape
-    saved = np.empty((images, compactness_width(rows, num_targets)), np.float32)
+    saved = np.empty((images, saved_width(rows, num_targets)), np.float32)
     terms = np.zeros((1, images + 1), np.float32)
     factors = NO_WEIGHTS if weights is None else weights.numpy()
     arrays = as_fp32_array(residuals), target.numpy(), factors, saved, terms

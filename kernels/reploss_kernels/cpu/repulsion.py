@@ -23,7 +23,7 @@ from .ordering import (
     TARGET,
     order_positives,
 )
-from .records import NO_WEIGHTS, as_fp32_array, as_terms, image_scale, saved_width
+from .records import NO_WEIGHTS, as_fp32_array, as_terms, image_scale, records_width
 from .threads import run_parts
 
 NO_CLASSES = np.empty((0, 0), np.int64)
@@ -33,11 +33,11 @@ STEPS_PER_PART = 12_000
 MAX_PARTS = 16
 
 
-def repulsion_width(rows: int) -> int:
-    return saved_width(rows, 2)
+def saved_width(rows: int) -> int:
+    return records_width(rows, 2)
 
 
-def repulsion(
+def forward(
     pred: Tensor,
     truth: Tensor,
     target: Tensor,
@@ -62,7 +62,7 @@ def repulsion(
     sums = np.zeros((parts, images, 3))
     run_parts(_sweep, parts, table, directory, truths, labels, gradients, sums, sigma_gt, sigma_box)
 
-    saved = np.empty((images, repulsion_width(rows)), np.float32)
+    saved = np.empty((images, saved_width(rows)), np.float32)
     terms = np.zeros((2, images + 1), np.float32)
     factors = NO_WEIGHTS if weights is None else weights.numpy()
     if _normalise(table, directory, gradients, sums, factors, reduction == "mean", saved, terms):

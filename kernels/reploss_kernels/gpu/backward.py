@@ -34,8 +34,8 @@ def scale_gradients(
     upstream = first_upstream + image * first_step, last_upstream + image * last_step
     total = tl.zeros((ROWS * 4,), tl.float32)
     for term in tl.static_range(NUM_TERMS):
-        scale = tl.load(upstream[term]) * tl.load(header + SCALES + term)
-        total += scale * tl.load(
+        factor = tl.load(upstream[term]) * tl.load(header + SCALES + term)
+        total += factor * tl.load(
             plane(header, pitch, GRADIENTS + 4 * term) + 4 * slot + corner, slot >= 0, 0.0
         )
     tl.store(gradient + image * rows * 4 + element, tl.where(slot >= 0, total, 0.0), row < rows)
@@ -47,7 +47,7 @@ BY_TERMS = {
 }
 
 
-def backward(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
+def scale(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
     images, width = saved.shape
     gradient = saved.new_empty((images, rows, 4), dtype=dtype)
     kernel, first, last = BY_TERMS[len(upstream)], upstream[0], upstream[-1]

@@ -69,15 +69,15 @@ COMPACT = Kernel(compact, warps=4, COLUMNS=1024)
 MAX_PROGRAMS = 2048  # A batch; each then takes several targets.
 
 
-def compactness_width(rows: int, num_targets: int) -> int:
+def saved_width(rows: int, num_targets: int) -> int:
     return workspace_width(COMPACTNESS_PLANES, rows + num_targets)
 
 
-def compactness(
+def forward(
     residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
 ) -> tuple[Tensor, ...]:
     images, rows, _ = residuals.shape
-    pitch, width = rows + num_targets, compactness_width(rows, num_targets)
+    pitch, width = rows + num_targets, saved_width(rows, num_targets)
     work = new_tensor(target, images, width)
     gather(FOR_COMPACTNESS, residuals, target, None, None, work, (images, width, pitch, rows, num_targets))
 

@@ -175,11 +175,11 @@ SMOOTH = Kernel(repel, warps=4, SMOOTH_BOX=True, ROWS=4, COLUMNS=128)
 MAX_PROGRAMS = 2048  # A batch; each then takes several blocks of rows.
 
 
-def repulsion_width(rows: int) -> int:
+def saved_width(rows: int) -> int:
     return workspace_width(REPULSION_PLANES, rows)
 
 
-def repulsion(
+def forward(
     pred: Tensor,
     truth: Tensor,
     target: Tensor,
@@ -191,7 +191,7 @@ def repulsion(
     reduction: str,
 ) -> tuple[Tensor, ...]:
     images, rows, _ = pred.shape
-    truths, width = truth.shape[1], repulsion_width(rows)
+    truths, width = truth.shape[1], saved_width(rows)
     work = new_tensor(truth, images, width)
     gather(FOR_REPULSION, pred, target, proposals, classes, work, (images, width, rows, rows, truths))
 
