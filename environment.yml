@@ -12,4 +12,5 @@ dependencies:
   - mypy
   - pytest
   - ruff
+  - types-pyyaml
   - pip
