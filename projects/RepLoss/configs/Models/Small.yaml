@@ -1,0 +1,35 @@
+# A detector small enough to train from scratch on a CPU, for people of about 40 to 130 pixels.
+_BASE_: ../Base.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_small_backbone
+    FREEZE_AT: 0
+  RESNETS:
+    NORM: BN
+  FPN:
+    IN_FEATURES: [res3, res4]
+    OUT_CHANNELS: 32
+  ANCHOR_GENERATOR:
+    SIZES: [[30, 42, 57, 76]]
+  RPN:
+    IN_FEATURES: [p3]
+    IOU_THRESHOLDS: [0.35, 0.6]
+    BATCH_SIZE_PER_IMAGE: 128
+    PRE_NMS_TOPK_TRAIN: 400
+    POST_NMS_TOPK_TRAIN: 100
+    PRE_NMS_TOPK_TEST: 600
+    POST_NMS_TOPK_TEST: 100
+  ROI_HEADS:
+    IN_FEATURES: [p3]
+    BATCH_SIZE_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.5
+  ROI_BOX_HEAD:
+    FC_DIM: 256
+    POOLER_SAMPLING_RATIO: 1
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.02
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 50

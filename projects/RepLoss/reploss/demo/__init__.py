@@ -1,0 +1,1 @@
+"""The demo: generated street scenes, and a small detector trained on them."""

@@ -1,0 +1,58 @@
+"""A run's folder: whole checkpoints, and one run at a time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from reploss.errors import UserError
+from reploss.files import atomic_path, read_text, write_atomically
+
+BEST = "model_best.pth"
+# The file in which Detectron2's tools look for the newest checkpoint's name.
+_POINTER = "last_checkpoint"
+
+
+def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        torch.save(content, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def mark_last(checkpoint: Path) -> None:
+    write_atomically(checkpoint.with_name(_POINTER), checkpoint.name)
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    if (folder / _POINTER).exists():
+        return folder / read_text(folder / _POINTER).strip()
+    if any(path.name != BEST for path in folder.glob("model_*.pth")):
+        raise UserError(
+            f"{folder / _POINTER} is missing; write in it the name of the checkpoint to resume from"
+        )
+    return None
+
+
+@contextmanager
+def claim_folder(folder: Path, resume: bool) -> Iterator[None]:
+    """Holds the folder for one training run, which must not replace another's checkpoints."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise UserError(f"another run is training in {folder}; give this one its own OUTPUT_DIR") from None
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}; choose another OUTPUT_DIR") from None
+    with lock:
+        if not resume and any(folder.glob("model_*.pth")):
+            raise UserError(
+                f"{folder} holds an earlier run; pass --resume to continue it, or another OUTPUT_DIR"
+            )
+        for unfinished in folder.glob(".model_*.part.pth"):
+            unfinished.unlink()
+        yield

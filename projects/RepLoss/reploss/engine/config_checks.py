@@ -1,0 +1,103 @@
+"""Refuses, before any work is done, a config that would fail later or be quietly disregarded."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+
+from reploss.errors import UserError
+from reploss.modeling.part_pooling import RESOLUTION
+from reploss.modeling.suppression import METHODS
+from reploss_kernels.fused import choose_backend
+
+_RANGES = {
+    "MODEL.REPLOSS.ALPHA": (0, math.inf),
+    "MODEL.REPLOSS.BETA": (0, math.inf),
+    "MODEL.REPLOSS.SIGMA_GT": (0, 1),
+    "MODEL.REPLOSS.SIGMA_BOX": (0, 1),
+    "MODEL.ORCNN.RPN_COMPACTNESS_WEIGHT": (0, math.inf),
+    "MODEL.ORCNN.HEAD_COMPACTNESS_WEIGHT": (0, math.inf),
+    "MODEL.ORCNN.OCCLUSION_WEIGHT": (0, math.inf),
+    "MODEL.ROI_HEADS.NMS_THRESH_TEST": (0, 1),
+    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": (0, 1),
+    "MODEL.ROI_HEADS.SOFT_NMS_SIGMA": (0.001, math.inf),
+    "SOLVER.BASE_LR": (0, math.inf),
+    "SOLVER.MAX_ITER": (1, math.inf),
+    "SOLVER.IMS_PER_BATCH": (1, math.inf),
+    "SOLVER.CHECKPOINT_PERIOD": (1, math.inf),
+}
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "MODEL.REPLOSS.BACKEND": ("auto", "triton", "cpu", "reference"),
+    "MODEL.RESNETS.OUTPUT_STRIDE": (8, 16),
+    "MODEL.ROI_HEADS.NMS_METHOD": METHODS,
+    "SOLVER.AMP.DTYPE": ("bfloat16", "float16"),
+    "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
+}
+# Proposal files are pickles, which run code when opened. The rest are outside box detection.
+_UNSUPPORTED = (
+    "MODEL.LOAD_PROPOSALS",
+    "MODEL.MASK_ON",
+    "MODEL.KEYPOINT_ON",
+    "TEST.AUG.ENABLED",
+    "TEST.PRECISE_BN.ENABLED",
+)
+# Each class, and the options that only it reads.
+_READERS = {
+    ("MODEL.ROI_HEADS.NAME", "RepLossROIHeads"): (
+        "MODEL.REPLOSS.ALPHA",
+        "MODEL.REPLOSS.BETA",
+        "MODEL.ORCNN.HEAD_COMPACTNESS_WEIGHT",
+        "MODEL.ORCNN.PART_POOLING",
+        "MODEL.ROI_HEADS.OHEM",
+    ),
+    ("MODEL.PROPOSAL_GENERATOR.NAME", "CrowdRPN"): (
+        "MODEL.ORCNN.RPN_COMPACTNESS_WEIGHT",
+        "MODEL.ORCNN.SCALE_COMPENSATION",
+    ),
+    ("MODEL.ANCHOR_GENERATOR.NAME", "DenseAnchorGenerator"): ("MODEL.ORCNN.DENSE_ANCHORS_BELOW",),
+}
+
+
+def check_config(cfg: CfgNode) -> None:
+    def value(key: str) -> Any:
+        return reduce(getattr, key.split("."), cfg)
+
+    for key, (low, high) in _RANGES.items():
+        if not (low <= value(key) <= high and math.isfinite(value(key))):
+            bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+            raise UserError(f"{key} must be {bounds}, not {value(key)}")
+    for key, choices in _CHOICES.items():
+        if value(key) not in choices:
+            raise UserError(f"{key} must be one of {', '.join(map(str, choices))}, not {value(key)!r}")
+    for key in _UNSUPPORTED:
+        if value(key):
+            raise UserError(f"{key} is not supported; set it to False")
+    for (key, name), options in _READERS.items():
+        for option in options:
+            if value(option) and value(key) != name:
+                raise UserError(
+                    f"{option} does nothing with {value(key)}; turn it off, or set {key} to {name}"
+                )
+    if cfg.MODEL.ORCNN.PART_POOLING and cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION != RESOLUTION:
+        raise UserError(f"MODEL.ORCNN.PART_POOLING needs MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION {RESOLUTION}")
+    _check_device(cfg)
+
+
+def _check_device(cfg: CfgNode) -> None:
+    try:
+        device = torch.device(cfg.MODEL.DEVICE)
+    except RuntimeError:
+        raise UserError(
+            f"MODEL.DEVICE must be a device such as cuda or cpu, not {cfg.MODEL.DEVICE!r}"
+        ) from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise UserError("MODEL.DEVICE is cuda, but PyTorch finds no GPU; pass MODEL.DEVICE cpu")
+    if device.type == "cuda" and cfg.MODEL.REPLOSS.BACKEND == "cpu":
+        raise UserError("MODEL.REPLOSS.BACKEND cpu cannot run on a GPU; use auto, or pass MODEL.DEVICE cpu")
+    if device.type == "cpu":
+        try:
+            choose_backend(cfg.MODEL.REPLOSS.BACKEND, torch.empty(0))
+        except (ValueError, RuntimeError):
+            raise UserError("MODEL.REPLOSS.BACKEND triton needs a GPU and Triton; use auto") from None

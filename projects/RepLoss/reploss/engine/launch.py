@@ -1,0 +1,70 @@
+"""Starts one process for each GPU, or joins those that torchrun has started.
+
+Detectron2 0.6's launcher needs CUDA and knows nothing of torchrun.
+"""
+
+import os
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+
+import torch
+from torch import distributed, multiprocessing
+
+from reploss.errors import UserError
+
+Job = Callable[[], object]
+
+
+def launch(job: Job, device: str, args: Namespace) -> None:
+    """Runs `job` in every process. On the CPU, `--num-gpus` counts processes."""
+    processes, machines = max(args.num_gpus, 1), args.num_machines
+    if not 0 <= args.machine_rank < machines:
+        raise UserError(f"--machine-rank must be from 0 to --num-machines minus 1, not {args.machine_rank}")
+    if "LOCAL_RANK" in os.environ:
+        if processes * machines > 1:
+            raise UserError("torchrun starts the processes itself; leave out --num-gpus and --num-machines")
+        rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        _join(job, device, "env://", int(os.environ["LOCAL_RANK"]), rank, world_size)
+    elif processes * machines == 1:
+        job()
+    else:
+        if machines > 1 and args.dist_url == "auto":
+            raise UserError("several machines need the first one's address, as --dist-url tcp://HOST:PORT")
+        errors = multiprocessing.get_context("spawn").SimpleQueue()
+        with tempfile.TemporaryDirectory() as folder:
+            # One machine meets in a file, so that two runs on it never contend for a port.
+            url = args.dist_url if machines > 1 else Path(folder, "rendezvous").as_uri()
+            place = (args.machine_rank * processes, processes * machines)
+            try:
+                multiprocessing.spawn(_worker, (job, device, url, *place, errors), nprocs=processes)
+            except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
+                if errors.empty():
+                    raise
+                raise UserError(errors.get()) from None
+
+
+def _worker(
+    local_rank: int, job: Job, device: str, url: str, first_rank: int, world_size: int, errors: SimpleQueue
+) -> None:
+    try:
+        _join(job, device, url, local_rank, first_rank + local_rank, world_size)
+    except UserError as error:
+        errors.put(str(error))
+        sys.exit(1)
+
+
+def _join(job: Job, device: str, url: str, local_rank: int, rank: int, world_size: int) -> None:
+    on_gpu = device.startswith("cuda")
+    if on_gpu:
+        if local_rank >= torch.cuda.device_count():
+            raise UserError(
+                f"this machine has {torch.cuda.device_count()} GPUs; start no more processes than that"
+            )
+        torch.cuda.set_device(local_rank)
+    distributed.init_process_group("nccl" if on_gpu else "gloo", url, world_size=world_size, rank=rank)
+    job()
+    distributed.destroy_process_group()

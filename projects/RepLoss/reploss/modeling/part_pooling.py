@@ -1,0 +1,99 @@
+"""OR-CNN's part occlusion-aware RoI pooling.
+
+Shapes: R RoIs, C channels, and five parts.
+"""
+
+import torch
+from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels, convert_boxes_to_pooler_format
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# x1, y1, x2, y2 as shares of the whole box.
+PARTS = {
+    "head": (0.15, 0.0, 0.85, 0.23),
+    "torso_left": (0.0, 0.23, 0.5, 0.59),
+    "torso_right": (0.5, 0.23, 1.0, 0.59),
+    "thighs": (0.15, 0.54, 0.85, 0.77),
+    "calves": (0.15, 0.77, 0.85, 1.0),
+}
+RESOLUTION = 7
+VISIBLE_SHARE = 0.5
+UNLABELLED = -1
+
+
+class PartPooling(nn.Module):
+    """Adds each part's features to the whole box's, weighted by the occlusion unit's visibility score."""
+
+    shares: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("shares", torch.tensor(list(PARTS.values())), persistent=False)
+        self.occlusion_unit = nn.Sequential(
+            nn.Conv2d(channels, 128, 3), nn.ReLU(), nn.Conv2d(128, 32, 3), nn.ReLU(), nn.Conv2d(32, 2, 3)
+        )
+
+    def part_boxes(self, boxes: Tensor) -> Tensor:
+        """[R, 4] -> [R, 5, 4]."""
+        low, high = boxes[:, None].chunk(2, dim=-1)
+        return low.repeat(1, 1, 2) + self.shares * (high - low).repeat(1, 1, 2)
+
+    def labels(self, boxes: Tensor, visible_boxes: Tensor) -> Tensor:
+        """[R, 5] whether more than half of each part is in the visible box; UNLABELLED if that is NaN."""
+        low, high = self.part_boxes(boxes).chunk(2, dim=-1)
+        visible_low, visible_high = visible_boxes[:, None].chunk(2, dim=-1)
+        seen = (torch.minimum(high, visible_high) - torch.maximum(low, visible_low)).relu().prod(dim=-1)
+        labels = (seen > VISIBLE_SHARE * (high - low).prod(dim=-1)).long()
+        return labels.masked_fill_(visible_boxes[:, :1].isnan(), UNLABELLED)
+
+    def forward(self, pooler: ROIPooler, features: list[Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
+        """[R, C, 7, 7] the combined features, and [R, 5, 2] each part's logits of hidden and visible."""
+        whole, parts = self._pool(pooler, features, boxes).split([1, len(PARTS)], dim=1)
+        logits = self.occlusion_unit(parts.flatten(0, 1)).view(len(parts), len(PARTS), 2).float()
+        weighted = parts * visibility(logits)[..., None, None, None]
+        return whole.squeeze(1) + weighted.sum(dim=1), logits
+
+    def _pool(self, pooler: ROIPooler, features: list[Tensor], boxes: list[Boxes]) -> Tensor:
+        """[R, 6, C, 7, 7] each box and its parts, in one call a pyramid level, from the whole box's level."""
+        image, whole = convert_boxes_to_pooler_format(boxes).split([1, 4], dim=1)
+        regions = torch.cat([whole[:, None], self.part_boxes(whole)], dim=1)
+        rois = torch.cat([image[:, None].expand(-1, regions.shape[1], 1), regions], dim=2)
+
+        def pool(level: int, chosen: Tensor) -> Tensor:
+            pooled = pooler.level_poolers[level](features[level], chosen.flatten(0, 1))
+            return pooled.unflatten(0, chosen.shape[:2])
+
+        if len(features) == 1:
+            return pool(0, rois)
+        levels = assign_boxes_to_levels(
+            boxes, pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
+        )
+        order = levels.argsort()
+        groups = rois[order].split(levels.bincount(minlength=len(features)).tolist())
+        return torch.cat([pool(level, group) for level, group in enumerate(groups)]).index_select(
+            0, order.argsort()
+        )
+
+    def loss(self, logits: Tensor, rois: list[Instances], background: int) -> Tensor:
+        """L_occ: log loss over the parts of positives with a visible box, over the number of RoIs."""
+        boxes = torch.cat([each.proposal_boxes.tensor for each in rois])
+        visible_boxes = torch.cat(
+            [
+                each.gt_visible_boxes
+                if each.has("gt_visible_boxes")
+                else boxes.new_full((len(each), 4), torch.nan)
+                for each in rois
+            ]
+        )
+        is_background = torch.cat([each.gt_classes for each in rois]) == background
+        labels = self.labels(boxes, visible_boxes).masked_fill_(is_background[:, None], UNLABELLED)
+        total = F.cross_entropy(
+            logits.flatten(0, 1), labels.flatten(), ignore_index=UNLABELLED, reduction="sum"
+        )
+        return total / max(len(boxes), 1)
+
+
+def visibility(logits: Tensor) -> Tensor:
+    """[R, 5, 2] -> [R, 5] the paper's score o."""
+    return logits.softmax(dim=-1)[..., 1]

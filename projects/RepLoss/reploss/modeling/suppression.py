@@ -1,0 +1,81 @@
+"""Hard NMS and Soft-NMS (Bodla et al., arXiv 1704.04503)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import batched_nms
+from detectron2.structures import Instances, pairwise_iou
+from numpy.typing import NDArray
+
+METHODS = ("hard", "linear", "gaussian")
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """Turns an image's candidates into its detections, by falling score. Each class is on its own.
+
+    Attributes:
+        method: for a box whose IoU with a better one exceeds `threshold`, "hard" drops it, "linear" scales
+            its score by 1 - IoU, and "gaussian" by exp(-IoU^2 / sigma).
+        min_score: a box that falls to this score is dropped.
+        max_detections: how many are kept; all if negative.
+    """
+
+    method: str = "hard"
+    threshold: float = 0.5
+    sigma: float = 0.5
+    min_score: float = 0.0
+    max_detections: int = -1
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Suppression":
+        heads = cfg.MODEL.ROI_HEADS
+        return cls(
+            heads.NMS_METHOD,
+            heads.NMS_THRESH_TEST,
+            heads.SOFT_NMS_SIGMA,
+            heads.SCORE_THRESH_TEST,
+            cfg.TEST.DETECTIONS_PER_IMAGE,
+        )
+
+    def __call__(self, candidates: Instances) -> Instances:
+        if len(candidates) == 0:
+            return candidates
+        kept = self._hard(candidates) if self.method == "hard" else self._soft(candidates)
+        return kept if self.max_detections < 0 else kept[: self.max_detections]
+
+    def _hard(self, candidates: Instances) -> Instances:
+        boxes = candidates.pred_boxes.tensor
+        # batched_nms keeps classes apart by an offset that assumes no negative coordinate.
+        return candidates[
+            batched_nms(boxes - boxes.min(), candidates.scores, candidates.pred_classes, self.threshold)
+        ]
+
+    def _soft(self, candidates: Instances) -> Instances:
+        scores = candidates.scores.clone()
+        for label in candidates.pred_classes.unique():
+            rows = candidates.pred_classes == label
+            boxes = candidates.pred_boxes[rows]
+            iou = pairwise_iou(boxes, boxes)
+            decay = 1 - iou if self.method == "linear" else torch.exp(-iou.square() / self.sigma)
+            decay.masked_fill_(iou <= self.threshold, 1)
+            scores[rows] = scores.new_tensor(
+                self._rescore(scores[rows].numpy(force=True), decay.numpy(force=True))
+            )
+        scores, order = scores.sort(descending=True, stable=True)
+        result = candidates[order]
+        result.scores = scores
+        return result[scores > self.min_score]
+
+    def _rescore(self, scores: NDArray[np.float32], decay: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Fixes the best remaining score and decays the others by its row, until none is above the floor."""
+        final, remaining = np.zeros_like(scores), scores.copy()
+        for _ in scores:
+            best = remaining.argmax()
+            if remaining[best] <= max(self.min_score, 0):
+                break
+            final[best], remaining[best] = remaining[best], 0
+            remaining *= decay[best]
+        return final
