@@ -12,12 +12,13 @@ PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 2**31
 
 
-def read_bytes(path: Path) -> bytes:
-    """The whole file, or a `UserError` if it is missing, unreadable or above `MAX_FILE_BYTES`."""
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """The whole file, or a `UserError` if it is missing, unreadable or larger than `limit`."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise UserError(f"{path}: larger than the limit of {limit >> 20:,} MiB")
+            return file.read()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
 
@@ -30,20 +31,24 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
 
 
-def files_in(folder: Path, suffix: str, depth: int = 0) -> list[Path]:
+def files_in(folder: Path, suffix: str | tuple[str, ...], depth: int = 0) -> list[Path]:
     """Sorted files with this suffix in either letter case, down to `depth` folders below.
 
     Hidden files are passed over, such as the `._*` twins that macOS adds to archives.
     """
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name.lower())
+    except OSError as error:
+        raise UserError(f"{folder}: {error.strerror}") from None
     found = []
-    for path in folder.iterdir():
-        if path.name.startswith("."):
+    for entry in entries:
+        if entry.name.startswith("."):
             continue
-        if path.suffix.lower() == suffix:
-            found.append(path)
-        elif depth and path.is_dir():
-            found += files_in(path, suffix, depth - 1)
-    return sorted(found, key=lambda path: str(path).lower())
+        if entry.is_dir():
+            found += files_in(folder / entry.name, suffix, depth - 1) if depth else []
+        elif entry.name.lower().endswith(suffix):
+            found.append(folder / entry.name)
+    return found
 
 
 @contextmanager

@@ -1,15 +1,36 @@
 """Readers that turn each benchmark's files into `Annotations` and `Detections`. No torch is imported."""
 
+from reploss.datasets.caltech import CALTECH_SPLITS, read_caltech, read_caltech_new, read_caltech_results
 from reploss.datasets.citypersons import list_citypersons_images, read_citypersons
 from reploss.datasets.coco import read_coco, read_coco_results, write_coco_results
+from reploss.datasets.crowdhuman import read_crowdhuman, read_crowdhuman_results
+from reploss.datasets.images import with_image_sizes
+from reploss.datasets.loading import read_annotations, read_detections
+from reploss.datasets.seqfile import extract_frames
 from reploss.datasets.structures import Annotations, Detections
+from reploss.datasets.textrows import read_text_detections
+from reploss.datasets.voc import VOC_CLASSES, read_voc, read_voc_results
 
 __all__ = [
+    "CALTECH_SPLITS",
+    "VOC_CLASSES",
     "Annotations",
     "Detections",
+    "extract_frames",
     "list_citypersons_images",
+    "read_annotations",
+    "read_caltech",
+    "read_caltech_new",
+    "read_caltech_results",
     "read_citypersons",
     "read_coco",
     "read_coco_results",
+    "read_crowdhuman",
+    "read_crowdhuman_results",
+    "read_detections",
+    "read_text_detections",
+    "read_voc",
+    "read_voc_results",
+    "with_image_sizes",
     "write_coco_results",
 ]

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from reploss.datasets.coco import read_coco
-from reploss.datasets.jsonfile import Box, decode
+from reploss.datasets.jsonfile import Box, Pixels, decode
 from reploss.datasets.matfile import open_mat
 from reploss.datasets.structures import Annotations, Floats
 from reploss.errors import UserError
@@ -31,8 +31,8 @@ class _Object(msgspec.Struct):
 
 class _ImageFile(msgspec.Struct):
     objects: list[_Object]
-    width: int = msgspec.field(name="imgWidth", default=IMAGE_SIZE[0])
-    height: int = msgspec.field(name="imgHeight", default=IMAGE_SIZE[1])
+    width: Pixels = msgspec.field(name="imgWidth", default=IMAGE_SIZE[0])
+    height: Pixels = msgspec.field(name="imgHeight", default=IMAGE_SIZE[1])
 
 
 def read_citypersons(path: PathLike) -> Annotations:

@@ -1,12 +1,11 @@
 """COCO-style annotations, the CityPersons evaluator's variant of them, and COCO results lists."""
 
-from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from reploss.datasets.jsonfile import NO_BOX, Box, decode
+from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode
 from reploss.datasets.structures import Annotations, Detections, visible_share
 from reploss.errors import UserError
 from reploss.files import PathLike, read_text, write_atomically
@@ -16,8 +15,8 @@ class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str = ""
     im_name: str = ""
-    width: int = 0
-    height: int = 0
+    width: Pixels = 0
+    height: Pixels = 0
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -80,8 +79,8 @@ def read_coco(path: PathLike) -> Annotations:
             row = values.index(error.args[0])
             raise UserError(f"{place(row)}: the {name} {error} is not declared in the file") from None
 
-    boxes = np.array([row.bbox for row in rows]).reshape(-1, 4)
-    visible_boxes = np.array([row.vis_bbox or NO_BOX for row in rows]).reshape(-1, 4)
+    boxes = box_array([row.bbox for row in rows])
+    visible_boxes = box_array([row.vis_bbox or NO_BOX for row in rows])
     heights, visibility = boxes[:, 3], visible_share(boxes, visible_boxes)
     if from_evaluator:
         stored = np.array([(row.height, row.vis_ratio) for row in rows], dtype=np.float64).T
@@ -121,7 +120,7 @@ def read_coco_results(path: PathLike) -> Detections:
         raise UserError(f"{place(categories.index(None))}: no category_id, though other detections have one")
     return Detections(
         [row.image_id for row in rows],
-        np.fromiter(chain.from_iterable([row.bbox for row in rows]), float, 4 * len(rows)).reshape(-1, 4),
+        box_array([row.bbox for row in rows]),
         [row.score for row in rows],
         None if unlabelled else np.array(categories, dtype=np.float64),
         place=place,

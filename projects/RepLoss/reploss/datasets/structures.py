@@ -1,7 +1,8 @@
 """The two structures that every reader returns. Boxes are x, y, w, h in float64."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,8 @@ def as_boxes(values: ArrayLike, place: Place) -> Floats:
         return boxes.reshape(0, 4)
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise UserError(f"boxes must have shape [N, 4] (x, y, w, h), not {list(boxes.shape)}")
+    if np.abs(boxes).max() <= MAX_COORDINATE and min(boxes[:, 2].min(), boxes[:, 3].min()) >= 0:
+        return boxes
     for bad, cause in (
         (~np.isfinite(boxes), "is not finite"),
         (boxes[:, 2:] < 0, "has a negative width or height"),
@@ -86,6 +89,8 @@ class Annotations:
     visibility: Floats
     """[N] The visibility that subsets test; NaN where unknown."""
     source: str = "the annotations"
+    year: int | None = None
+    """PASCAL VOC's edition, which decides how its AP is computed."""
 
     @classmethod
     def from_arrays(
@@ -198,6 +203,7 @@ class Detections:
         boxes: [D, 4] x, y, w, h in pixels.
         scores: [D] any finite numbers; higher is surer.
         category_ids: [D] as in `Annotations.category_ids`. Without them every row is of the scored class.
+        image_sizes: width and height by image id, for a protocol that clips where annotations have no size.
         place: names a row in error messages.
     """
 
@@ -208,16 +214,19 @@ class Detections:
         scores: ArrayLike,
         category_ids: ArrayLike | None = None,
         *,
+        image_sizes: Mapping[ImageId, tuple[int, int]] | None = None,
         place: Place = lambda row: f"detection {row + 1}",
     ) -> None:
-        self.place = place
+        self.image_sizes, self.place = image_sizes or {}, place
         self.boxes: Floats = as_boxes(boxes, place)
         rows = len(self.boxes)
         self.scores: Floats = _column("scores", scores, rows, np.float64)
         if not np.isfinite(self.scores).all():
             row = int(np.isfinite(self.scores).argmin())
             raise UserError(f"{place(row)}: the score is {self.scores[row]}")
-        ids = _column("image_ids", image_ids, rows)
+        # NumPy's own string arrays would pad every id to the longest.
+        has_text = isinstance(image_ids, list) and str in set(map(type, image_ids))
+        ids = _column("image_ids", image_ids, rows, object if has_text else None)
         self.image_ids: NDArray[Any] = whole_numbers(ids, "image id", place) if ids.dtype.kind == "f" else ids
         self.category_ids: Ints | None = None
         if category_ids is not None:
@@ -226,6 +235,28 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"], source: str | None = None) -> "Detections":
+        """All the parts' rows in turn. Errors name `source`, or else the row's place in its part."""
+        parts = [part for part in parts if len(part)]
+        if not parts:
+            return cls([], [], [])
+        starts = np.cumsum([0, *map(len, parts)]).tolist()
+
+        def place(row: int) -> str:
+            part = bisect_right(starts, row) - 1
+            return source or parts[part].place(row - starts[part])
+
+        categories = [part.category_ids for part in parts if part.category_ids is not None]
+        return cls(
+            np.concatenate([part.image_ids for part in parts]),
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate(categories) if categories else None,
+            image_sizes={key: size for part in parts for key, size in part.image_sizes.items()},
+            place=place,
+        )
 
 
 def whole_numbers(values: Floats, name: str, place: Place) -> Ints:

@@ -1,11 +1,57 @@
 """The curve that a ranking of hits and false positives traces, and the numbers read from it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from reploss.datasets.structures import Bools, Floats, Ints
 from reploss.metrics.protocols import Protocol
+
+# As MATLAB builds the devkit's 0:0.1:1, from both ends: the fourth is just above 0.3, and the eighth is 0.7.
+_ELEVEN_RECALLS = [step * 0.1 if step <= 5 else 1 - (10 - step) * 0.1 for step in range(11)]
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """All that MR-2 and AP depend on. Scores are in percent."""
+
+    false_positives: Ints
+    """For each hit in turn, how many false positives rank above it."""
+    targets: int
+    images: int
+
+    def log_average_miss_rate(self, rules: Protocol) -> float:
+        """MR-2: the geometric mean of the miss rate at nine FPPI values from 0.01 to 1."""
+        stops = _reference_stops(self.images, rules.rounds_references, rules.reads_past_reference)
+        miss_rates = 1 - self.false_positives.searchsorted(stops) / self.targets
+        return 100 * math.prod(miss_rates.tolist()) ** (1 / len(stops))
+
+    def trapezoid_ap(self) -> float:
+        """CrowdHuman's AP: no envelope, and no point at recall 0."""
+        earlier_hits = np.arange(len(self.false_positives))
+        earlier = earlier_hits + self.false_positives
+        if len(earlier) and earlier[0] == 0:
+            earlier_hits, earlier = earlier_hits[1:], earlier[1:]
+        return float(50 * np.sum(earlier_hits / earlier + (earlier_hits + 1) / (earlier + 1)) / self.targets)
+
+    def voc_ap(self, eleven_point: bool) -> float:
+        """VOC's AP: the precision envelope at eleven recalls, or the area under it."""
+        hits = np.arange(1, len(self.false_positives) + 1)
+        envelope = np.maximum.accumulate(np.append(hits / (hits + self.false_positives), 0)[::-1])[::-1]
+        if eleven_point:
+            return float(100 * envelope[np.searchsorted(hits / self.targets, _ELEVEN_RECALLS)].sum() / 11)
+        return float(100 * envelope.sum() / self.targets)
+
+
+@lru_cache
+def _reference_stops(images: int, rounded: bool, read_past: bool) -> Ints:
+    """For each reference FPPI, the false positive (from 1) above which hits are counted."""
+    references = np.array([10 ** (quarter / 4 - 2) for quarter in range(9)])
+    references = references.round(4) if rounded else references
+    return np.searchsorted(np.arange(images + 2) / images, references, "left" if read_past else "right")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,43 +85,27 @@ class Curve:
         points = np.searchsorted(self.fppi, fppi, "right")
         return float(100 * (1 - self.is_hit[:points].sum() / self.targets))
 
+    def threshold_for(self, fppi: float) -> float | None:
+        """The lowest score t for which detections scoring t or more stay within this FPPI, if there is one."""
+        points = int(np.searchsorted(self.fppi, fppi, "right"))
+        if points < len(self.scores):  # A threshold cannot part equal scores.
+            points = int(np.count_nonzero(self.scores > self.scores[points]))
+        return float(self.scores[points - 1]) if points else None
+
     def log_average_miss_rate(self, rules: Protocol) -> float:
         """MR-2 in percent."""
-        false_positives = np.flatnonzero(~self.is_hit)
-        stops = reference_stops(rules, self.images)
-        hits = np.full(len(stops), len(self.is_hit) - len(false_positives))
-        reached = stops <= len(false_positives)
-        hits[reached] = false_positives[stops[reached] - 1] - (stops[reached] - 1)
-        return float(log_average(hits, self.targets))
-
-    def trapezoid_ap(self) -> float:
-        """CrowdHuman's AP in percent: no envelope, and no point at recall 0."""
-        precision = self.precision
-        return float(100 * np.sum(np.diff(self.recall) * (precision[1:] + precision[:-1]) / 2))
-
-    def voc_ap(self, eleven_point: bool) -> float:
-        """VOC's AP in percent: the precision envelope at eleven recalls, or the area under it."""
-        envelope = np.maximum.accumulate(np.append(self.precision, 0)[::-1])[::-1]
-        if eleven_point:
-            return float(100 * envelope[np.searchsorted(self.recall, _ELEVEN_RECALLS)].mean())
-        return float(100 * envelope[:-1][self.is_hit].sum() / self.targets)
+        above = np.cumsum(~self.is_hit)[self.is_hit]
+        return Hits(above, self.targets, self.images).log_average_miss_rate(rules)
 
 
-# MATLAB builds 0:0.1:1 from both ends, so the devkit's fourth recall is just above 0.3 and its eighth is 0.7.
-_ELEVEN_RECALLS = [step * 0.1 if step <= 5 else 1 - (10 - step) * 0.1 for step in range(11)]
-
-
-def reference_stops(rules: Protocol, images: int) -> Ints:
-    """For each of the nine reference FPPIs, the false positive (from 1) before which hits are counted."""
-    references = 10.0 ** np.linspace(-2, 0, 9)
-    if rules.rounds_references:
-        references = references.round(4)
-    return np.searchsorted(
-        np.arange(images + 2) / images, references, "left" if rules.reads_past_reference else "right"
-    )
-
-
-def log_average(hits: Ints | Floats, targets: int | Floats) -> Floats:
-    """The geometric mean miss rate in percent, over the last axis."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return 100 * np.exp(np.log(1 - hits / targets).mean(axis=-1))
+def curve_scores(classes: Sequence[Hits], rules: Protocol) -> dict[str, float]:
+    """The protocol's "mr" and "ap" from each class's hits; nothing if there are no targets."""
+    classes = [hits for hits in classes if hits.targets]
+    if not classes:
+        return {}
+    if rules.per_class:
+        return {"ap": sum(hits.voc_ap(bool(rules.eleven_point_ap)) for hits in classes) / len(classes)}
+    scores = {"mr": classes[0].log_average_miss_rate(rules)}
+    if "ap" in rules.metrics:
+        scores["ap"] = classes[0].trapezoid_ap()
+    return scores

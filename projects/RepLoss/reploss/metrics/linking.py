@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +21,10 @@ def link_images(annotations: Annotations, detections: Detections) -> Ints:
     lookup = {image_id: position for position, image_id in enumerate(annotations.image_ids)}
     if not lookup.keys() >= set(run_ids):
         lookup = _other_spellings(annotations) | lookup
+        plain = {
+            image_id: image_id if image_id in lookup else _as_number(image_id) for image_id in set(run_ids)
+        }
+        run_ids = [plain[image_id] for image_id in run_ids]
     positions = [lookup.get(image_id, -1) for image_id in run_ids]
     if -1 in positions:
         run = positions.index(-1)
@@ -41,18 +45,27 @@ def link_images(annotations: Annotations, detections: Detections) -> Ints:
 
 
 def _other_spellings(annotations: Annotations) -> dict[ImageId, int]:
-    """An image may also be named by its file, or by its id as text or as a number, if that is unambiguous."""
+    """An image may also be named by its file, or by its id as a number, where that is unambiguous."""
     lookup: dict[ImageId, int] = {}
-    for position, (image_id, name) in enumerate(
-        zip(annotations.image_ids, annotations.file_names, strict=True)
-    ):
-        path = PurePosixPath(name)
-        spellings: set[ImageId] = {str(image_id), name, path.name, path.stem}
-        with suppress(ValueError):
-            spellings.add(int(image_id))
-        for spelling in spellings:
+    for position, image_id in enumerate(annotations.image_ids):
+        path = annotations.file_names[position]
+        name = path.rpartition("/")[2]
+        stem = name.rpartition(".")[0] or name
+        # A bare number is an id, never a file's stem: "7" must not find 7.jpg, whose id may be 3.
+        names = [stem] if isinstance(_as_number(stem), str) else []
+        for spelling in {_as_number(image_id), path, name, *names}:
             lookup[spelling] = -1 if spelling in lookup else position
     return lookup
+
+
+def _as_number(image_id: ImageId) -> ImageId:
+    """7 for "7", "000007" and "7.000000", and 2008000001 for VOC's "2008_000001"; other text as it is."""
+    with suppress(ValueError, TypeError):
+        return int(image_id)
+    with suppress(ValueError, TypeError):
+        if (number := float(image_id)).is_integer():
+            return int(number)
+    return image_id
 
 
 def _off_by_one_hint(ids: Sequence[ImageId], known: Sequence[ImageId]) -> str:
@@ -60,6 +73,15 @@ def _off_by_one_hint(ids: Sequence[ImageId], known: Sequence[ImageId]) -> str:
         if {image_id + shift if isinstance(image_id, int) else None for image_id in ids} <= set(known):
             return f"; the ids look off by one ({advice})"
     return ""
+
+
+def with_sizes_from(annotations: Annotations, detections: Detections) -> Annotations:
+    """The annotations, with unknown image sizes filled in from those that came with the detections."""
+    if not detections.image_sizes:
+        return annotations
+    given = {str(image_id): size for image_id, size in detections.image_sizes.items()}
+    sizes = [given.get(str(image_id), (0, 0)) for image_id in annotations.image_ids]
+    return replace(annotations, image_sizes=np.where(annotations.image_sizes, annotations.image_sizes, sizes))
 
 
 def link_classes(annotations: Annotations, detections: Detections, scored: Sequence[int]) -> Ints:
@@ -72,7 +94,11 @@ def link_classes(annotations: Annotations, detections: Detections, scored: Seque
     for index, category_id in enumerate(annotations.category_ids):
         classes[detections.category_ids == category_id] = index
     unmatched = classes < 0
-    if len(classes) and (unmatched.any() or not np.isin(classes, scored).any()):
+    annotated = set(annotations.classes.tolist())
+    scored = [index for index in scored if index in annotated] or scored
+    if len(classes) and (
+        unmatched.any() or not np.bincount(classes, minlength=max(scored) + 1)[scored].any()
+    ):
         row = int(unmatched.argmax())
         wanted = ", ".join(f"{annotations.category_ids[i]} ({annotations.class_names[i]})" for i in scored)
         raise UserError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from reploss.datasets.structures import Annotations, Bools, Detections, Floats, Ints
 from reploss.errors import UserError
-from reploss.metrics.curves import Curve
+from reploss.metrics.curves import Curve, Hits
 from reploss.metrics.linking import boxes_of_class
 from reploss.metrics.overlaps import Overlaps, find_overlaps
 from reploss.metrics.protocols import Protocol, Subset
@@ -54,6 +54,12 @@ class Matches:
     """[D] For each ranked detection: the annotation that it hit, `FALSE_POSITIVE` or `LEFT_OUT`."""
 
     @property
+    def hits(self) -> Hits:
+        ranks = np.flatnonzero(self.outcome >= 0)
+        above = np.flatnonzero(self.outcome == FALSE_POSITIVE).searchsorted(ranks)
+        return Hits(above, int(self.is_target.sum()), self.annotations.num_images)
+
+    @property
     def curve(self) -> Curve:
         counted = np.flatnonzero(self.outcome != LEFT_OUT)
         return Curve(
@@ -73,41 +79,53 @@ class Matcher:
         self.rules, self.iou = rules, iou
         self.annotations = annotations = boxes_of_class(annotations, class_index)
         ranking = ranking.capped(rules.max_detections)
-        boxes, truth = _reshaped(ranking.boxes, rules.detection_aspect), annotations.boxes
+        boxes, truth = _scaled(ranking.boxes, rules.detection_height_scale), annotations.boxes
+        boxes = _reshaped(boxes, rules.detection_aspect)
         if rules.clips_boxes:
+            _require_sizes(annotations, ranking.image_index)
             boxes = _clipped(boxes, ranking.image_index, annotations)
             truth = _clipped(truth, annotations.image_index, annotations)
         self.ranking = replace(ranking, boxes=boxes)
-        self._heights = np.ascontiguousarray(boxes[:, 3])
-
-        def overlaps(others: Floats) -> Overlaps:
-            epsilon = 1e-6 if rules.strict_overlap else 0.0
-            return find_overlaps(ranking.image_index, boxes, annotations.image_index, others, iou, epsilon)
-
-        reaches = np.greater if rules.strict_overlap else np.greater_equal
-        pairs = overlaps(truth)
-        self.covers = pairs.take(np.flatnonzero(reaches(pairs.covered, iou)))
+        self._truth, self._heights = truth, np.ascontiguousarray(boxes[:, 3])
+        pairs = self._overlaps(ranking.image_index, boxes, truth)
+        self.covers = self._reaching(pairs, pairs.covered)
+        """Detections, and the annotations that would excuse them if ignored."""
         if rules.target_aspect is not None:
-            pairs = overlaps(_reshaped(truth, rules.target_aspect))
-        pairs = pairs.take(np.flatnonzero(reaches(pairs.iou, iou)))
-        self.candidates = _by_preference(pairs, rules.later_wins_tie)
+            pairs = self._overlaps(ranking.image_index, boxes, _reshaped(truth, rules.target_aspect))
+        self.candidates = _by_preference(self._reaching(pairs, pairs.iou), rules.later_wins_tie)
+        """Detections, and the annotations that they could hit."""
+
+    def _overlaps(self, image_index: Ints, boxes: Floats, truth: Floats) -> Overlaps:
+        epsilon = 1e-6 if self.rules.strict_overlap else 0.0
+        return find_overlaps(image_index, boxes, self.annotations.image_index, truth, self.iou, epsilon)
+
+    def _reaching(self, pairs: Overlaps, overlap: Floats) -> Overlaps:
+        return pairs.take(
+            np.flatnonzero(overlap > self.iou if self.rules.strict_overlap else overlap >= self.iou)
+        )
+
+    def covers_among_annotations(self) -> Overlaps:
+        pairs = self._overlaps(self.annotations.image_index, self._truth, self._truth)
+        return self._reaching(pairs, pairs.covered)
+
+    def wrong_size(self, subset: Subset) -> Bools:
+        """[D] The detections that are too short or too tall to count in the subset."""
+        low, high = subset.height
+        return (self._heights < low / _HEIGHT_SLACK) | (self._heights >= high * _HEIGHT_SLACK)
 
     def match(self, subset: Subset) -> Matches:
         is_target = select_targets(self.annotations, self.rules, subset)
-        outcome = np.full(len(self._heights), FALSE_POSITIVE)
+        wrong_size = self.wrong_size(subset)
+        outcome = FALSE_POSITIVE - wrong_size.astype(np.int64)  # One less is LEFT_OUT.
         detection, truth = self.candidates.box, self.candidates.other
         if self.rules.per_class:
             # VOC: a detection considers only its best overlap, even if that is claimed or difficult.
             best = _starts_of_runs(detection)
             detection, truth = detection[best], truth[best]
             outcome[detection[~is_target[truth]]] = LEFT_OUT
-            eligible = np.flatnonzero(is_target[truth])
         else:
-            low, high = subset.height
-            wrong_size = (self._heights < low / _HEIGHT_SLACK) | (self._heights >= high * _HEIGHT_SLACK)
-            outcome -= wrong_size  # FALSE_POSITIVE - 1 is LEFT_OUT.
             outcome[self.covers.box[~is_target[self.covers.other]]] = LEFT_OUT
-            eligible = np.flatnonzero(is_target[truth] & ~wrong_size[detection])
+        eligible = np.flatnonzero(is_target[truth] & ~wrong_size[detection])
         _claim_greedily(detection[eligible], truth[eligible], outcome, len(is_target))
         return Matches(self.annotations, self.ranking, is_target, outcome)
 
@@ -150,6 +168,12 @@ def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: in
             outcome[rank], claimed[target] = target, True
 
 
+def _scaled(boxes: Floats, height_scale: float) -> Floats:
+    if height_scale == 1:
+        return boxes
+    return boxes + np.outer((height_scale - 1) * boxes[:, 3], (0, -0.5, 0, 1))
+
+
 def _reshaped(boxes: Floats, aspect: float | None) -> Floats:
     if aspect is None:
         return boxes
@@ -157,13 +181,19 @@ def _reshaped(boxes: Floats, aspect: float | None) -> Floats:
     return np.column_stack([boxes[:, 0] - growth / 2, boxes[:, 1], boxes[:, 2] + growth, boxes[:, 3]])
 
 
-def _clipped(boxes: Floats, image_index: Ints, annotations: Annotations) -> Floats:
-    sizes = np.take(annotations.image_sizes, image_index, axis=0)
-    if not sizes.all():
-        image_id = annotations.image_ids[image_index[sizes.all(axis=1).argmin()]]
+def _require_sizes(annotations: Annotations, image_index: Ints) -> None:
+    unknown = ~annotations.image_sizes.all(axis=1)[image_index]
+    if unknown.any():
         raise UserError(
-            f"{annotations.source}: this protocol clips boxes, but image {image_id!r} has no size"
+            f"{annotations.source}: boxes are clipped to their image, but the size of "
+            f"{annotations.image_ids[image_index[unknown.argmax()]]!r} is unknown; give the folder of "
+            "images (--images), or detections as .odgt lines with width and height"
         )
+
+
+def _clipped(boxes: Floats, image_index: Ints, annotations: Annotations) -> Floats:
+    known = annotations.image_sizes
+    sizes = np.take(np.where(known > 0, known, np.inf), image_index, axis=0)
     near = np.clip(boxes[:, :2], 0, sizes - 1)
     far = np.clip(boxes[:, :2] + boxes[:, 2:], 0, sizes)
     return np.hstack([near, far - near])

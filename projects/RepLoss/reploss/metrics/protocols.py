@@ -66,7 +66,10 @@ class Protocol:
     rounds_references: bool = True
     reads_past_reference: bool = False
     """Read the first point at or above each reference FPPI, instead of the last at or below it."""
-    eleven_point_ap: bool = False
+    detection_height_scale: float = 1.0
+    """Scales detections' heights about their centre first, as Caltech's toolbox does for some methods."""
+    eleven_point_ap: bool | None = None
+    """VOC's AP at eleven recalls, or else by area. None: eleven for annotations of 2007."""
 
     def subset(self, subset: "str | Subset") -> Subset:
         """A subset by name, or from bounds written as `height=50:100,visibility=0.2:0.65`."""
@@ -164,11 +167,13 @@ _VOC = Protocol(
     metrics=("ap",),
     per_class=True,
     later_wins_tie=False,
-    eleven_point_ap=True,
 )
 
+_ETH = replace(_CALTECH, name="eth", edge_margin=None)
+_INRIA = replace(_ETH, name="inria")
+
 PROTOCOLS = {
-    protocol.name: protocol for protocol in (_CITYPERSONS, _CALTECH, _CALTECH_NEW, _CROWDHUMAN, _VOC)
+    rules.name: rules for rules in (_CITYPERSONS, _CALTECH, _CALTECH_NEW, _CROWDHUMAN, _VOC, _ETH, _INRIA)
 }
 
 

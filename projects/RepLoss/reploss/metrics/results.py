@@ -1,12 +1,14 @@
 """What scoring returns, and its text and JSON forms."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from reploss.metrics.curves import Curve
+from reploss.metrics.jaccard import Jaccard
 from reploss.metrics.matching import Matches
-from reploss.metrics.protocols import INF, Protocol, Subset
+from reploss.metrics.protocols import INF, PROTOCOLS, Protocol, Subset
 
 METRIC_TITLES = {"mr": "MR-2", "ap": "AP", "ji": "JI"}
 
@@ -27,6 +29,7 @@ class SubsetResult:
     """Why there is no score."""
     matches: Sequence[Matches] = field(default=(), repr=False)
     """One for each scored class."""
+    jaccard: Jaccard | None = field(default=None, repr=False)
 
     @property
     def curve(self) -> Curve | None:
@@ -56,11 +59,36 @@ class Evaluation:
             if result.reason:
                 entry["reason"] = result.reason
             subsets[name] = entry
-        return {"protocol": self.protocol.name, "iou": self.iou, "images": self.images, "subsets": subsets}
+        return {**self.settings(), "subsets": subsets}
+
+    def settings(self) -> dict[str, Any]:
+        """The protocol, the IoU threshold and the number of images, and any rule that can vary."""
+        settings = {"protocol": self.protocol.name, "iou": self.iou, "images": self.images}
+        variations = self._variations()
+        return settings | {"variations": variations} if variations else settings
+
+    def _variations(self) -> list[str]:
+        rules, variations = self.protocol, []
+        if rules.per_class:
+            variations.append("11-point AP" if rules.eleven_point_ap else "area AP")
+        if rules.edge_margin is None and PROTOCOLS.get(rules.name, rules).edge_margin is not None:
+            variations.append("no edge rule")
+        if rules.detection_height_scale != 1:
+            variations.append(f"heights scaled by {rules.detection_height_scale:g}")
+        return variations
 
     @property
     def title(self) -> str:
-        return f"{self.protocol.name} protocol, IoU {self.iou:g}, {self.images:,} images"
+        parts = [f"{self.protocol.name} protocol", *self._variations(), f"IoU {self.iou:g}"]
+        return ", ".join([*parts, f"{self.images:,} images"])
+
+    def notes(self) -> list[str]:
+        """Why some subsets have no score."""
+        by_reason = defaultdict(list)
+        for name, result in self.subsets.items():
+            if result.reason:
+                by_reason[result.reason].append(name)
+        return [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
 
 
 def format_score(score: float | None) -> str:
@@ -89,5 +117,4 @@ def format_table(evaluation: Evaluation) -> str:
     if len(classes) > 1:
         rows = [[name] + [format_score(r.class_ap.get(name)) for r in results.values()] for name in classes]
         parts += ["", format_rows(["class", *(f"{name} AP %" for name in results)], rows, text_columns=1)]
-    parts += [f"{name}: {result.reason}" for name, result in results.items() if result.reason]
-    return "\n".join(parts)
+    return "\n".join(parts + evaluation.notes())

@@ -1,10 +1,13 @@
 """`evaluate`: annotations and detections in, each subset's scores out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reploss.datasets.structures import Annotations, Detections
 from reploss.errors import UserError
-from reploss.metrics.linking import link_classes, link_images, scored_classes
+from reploss.metrics.curves import curve_scores
+from reploss.metrics.jaccard import jaccard
+from reploss.metrics.linking import link_classes, link_images, scored_classes, with_sizes_from
 from reploss.metrics.matching import Matcher, Ranking
 from reploss.metrics.protocols import Protocol, Subset, get_protocol
 from reploss.metrics.results import Evaluation, SubsetResult
@@ -23,7 +26,7 @@ def evaluate(
     """Score detections as the benchmark's official evaluator does.
 
     Args:
-        protocol: "citypersons", "caltech", "caltech_new", "crowdhuman" or "voc".
+        protocol: "citypersons", "caltech", "caltech_new", "crowdhuman", "voc", "eth" or "inria".
         subsets: names, `Subset`s, or bounds such as "height=50:100,visibility=0.2:0.65". By default all
             of the protocol's.
         iou: the overlap that a hit needs.
@@ -34,6 +37,9 @@ def evaluate(
         raise UserError(f"the IoU threshold must be above 0 and at most 1, not {iou}")
     if isinstance(subsets, str) or isinstance(classes, str):
         raise UserError("subsets and classes must be lists of names, not one string")
+    if rules.per_class and rules.eleven_point_ap is None:
+        rules = replace(rules, eleven_point_ap=annotations.year == 2007)
+    annotations = with_sizes_from(annotations, detections)
     chosen = [rules.subset(subset) for subset in subsets or rules.subsets]
     scored = scored_classes(annotations, classes, several=rules.per_class)
     image_index = link_images(annotations, detections)
@@ -53,19 +59,17 @@ def _score(matchers: dict[str, Matcher], subset: Subset, rules: Protocol) -> Sub
         matches = [matcher.match(subset) for matcher in matchers.values()]
     except SubsetUnavailableError as error:
         return SubsetResult(subset, 0, reason=str(error))
-    curves = [match.curve for match in matches]
-    targets = sum(curve.targets for curve in curves)
-    if not targets:
-        return SubsetResult(subset, 0, reason="no annotation is a target of this subset")
-    if rules.per_class:
-        scores = [curve.voc_ap(rules.eleven_point_ap) if curve.targets else None for curve in curves]
-        known = [score for score in scores if score is not None]
-        class_ap = dict(zip(matchers, scores, strict=True))
-        return SubsetResult(subset, targets, ap=sum(known) / len(known), class_ap=class_ap, matches=matches)
-    return SubsetResult(
-        subset,
-        targets,
-        mr=curves[0].log_average_miss_rate(rules),
-        ap=curves[0].trapezoid_ap() if "ap" in rules.metrics else None,
-        matches=matches,
+    hits = [match.hits for match in matches]
+    scores = curve_scores(hits, rules)
+    if not scores:
+        return SubsetResult(subset, 0, reason="no annotation is a target")
+    result = SubsetResult(
+        subset, sum(each.targets for each in hits), scores.get("mr"), scores.get("ap"), matches=matches
     )
+    if rules.per_class:
+        class_ap = [curve_scores([each], rules).get("ap") for each in hits]
+        return replace(result, class_ap=dict(zip(matchers, class_ap, strict=True)))
+    if "ji" in rules.metrics:
+        per_image = jaccard(next(iter(matchers.values())), subset, matches[0].is_target)
+        return replace(result, ji=per_image.best(), jaccard=per_image)
+    return result

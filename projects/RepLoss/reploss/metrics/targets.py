@@ -26,11 +26,10 @@ def select_targets(annotations: Annotations, protocol: str | Protocol, subset: s
     targets = ~annotations.ignore & (heights >= low)
     targets &= heights <= high if rules.includes_top_height else heights < high
     if subset.visibility != ANY:
-        unknown = int(np.isnan(visibility[targets]).sum())
-        if unknown:
+        if np.isnan(visibility[targets]).any():
             raise SubsetUnavailableError(
-                f"{subset.name} needs visibility, and {unknown} boxes in {annotations.source} have no "
-                "vis_bbox; a subset such as height=50: needs none"
+                f"needs visibility, but {annotations.source} has people without a vis_bbox; "
+                "a subset such as height=50: needs none"
             )
         low, high = subset.visibility
         targets &= visibility >= low

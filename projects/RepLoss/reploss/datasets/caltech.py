@@ -1,0 +1,250 @@
+"""Caltech's annotations and results, and ETH's and INRIA's, which share their layout."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from reploss.datasets.coco import read_coco
+from reploss.datasets.matfile import open_mat
+from reploss.datasets.structures import Annotations, Detections, Floats, visible_share, whole_numbers
+from reploss.datasets.textrows import XYWH_COLUMNS, read_rows
+from reploss.errors import UserError
+from reploss.files import PathLike, files_in, read_text
+
+Video = tuple[int, int]
+"""The numbers of a set and of a video in it."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which sets belong to a split, and which of their frames: step - 1, 2 step - 1, ..., from 0."""
+
+    sets: range
+    step: int
+    suffix: str = ".jpg"
+    image_size: tuple[int, int] = (640, 480)
+
+    def file_name(self, video: Video, frame: int) -> str:
+        return f"{_video_name(video)}/I{frame:05d}{self.suffix}"
+
+
+CALTECH_SPLITS = {
+    "train": Split(range(6), 30),
+    "train10x": Split(range(6), 3),
+    "test": Split(range(6, 11), 30),
+    "eth": Split(range(3), 1, ".png"),
+    "inria_train": Split(range(1), 1, ".png", (0, 0)),
+    "inria_test": Split(range(1, 2), 1, ".png", (0, 0)),
+}
+
+_LABELS = ("person", "person?", "people", "ignore")  # The toolbox drops every other label.
+_VIDEO = re.compile(r"set(\d+)/v(\d+)", re.IGNORECASE)
+_FRAME = re.compile(r"set(\d+)[/_]v(\d+)[/_]i?(\d+)(\.\w+)*$", re.IGNORECASE)
+_BBGT_COLUMNS = {0: 10, 1: 10, 2: 11, 3: 12}
+
+
+def get_split(name: str) -> Split:
+    if name not in CALTECH_SPLITS:
+        raise UserError(f"unknown split {name!r}; choose from {', '.join(CALTECH_SPLITS)}")
+    return CALTECH_SPLITS[name]
+
+
+def find_videos(folder: Path, suffix: str, depth: int = 2) -> dict[Video, Path]:
+    """The files named `setNN/VNNN<suffix>` in or below a folder."""
+    found: dict[Video, Path] = {}
+    for path in files_in(folder, suffix, depth):
+        if match := _VIDEO.fullmatch(f"{path.absolute().parent.name}/{path.stem}"):
+            video = (int(match[1]), int(match[2]))
+            if video in found:
+                raise UserError(f"{path} and {found[video]} are both {_video_name(video)}; name one folder")
+            found[video] = path
+    return dict(sorted(found.items()))
+
+
+def _video_name(video: Video) -> str:
+    return f"set{video[0]:02d}/V{video[1]:03d}"
+
+
+def _parse_frame(name: str) -> tuple[Video, int] | None:
+    match = _FRAME.search(name)
+    return ((int(match[1]), int(match[2])), int(match[3])) if match else None
+
+
+def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
+    """The original annotations, from `annotations/setNN/VNNN.vbb` in or below `folder`.
+
+    `split` is "train", "train10x", "test", "eth", "inria_train" or "inria_test". Ids count the frames from
+    1, and file names are those that `reploss prepare` writes under `images/`.
+    """
+    folder, frames = Path(folder), get_split(split)
+    videos = {video: path for video, path in find_videos(folder, ".vbb").items() if video[0] in frames.sets}
+    if not videos:
+        raise UserError(
+            f"{folder}: no setNN/VNNN.vbb files of the {split} split (sets {frames.sets[0]:02d} to "
+            f"{frames.sets[-1]:02d}); annotations of one text file a frame go with the caltech_new protocol"
+        )
+    names, image_index, labels, boxes = [], [], [], []
+    for video, path in videos.items():
+        with open_mat(path, "a .vbb annotation") as variables:
+            record = variables["A"].records()[0]
+            object_labels = [cell.text().lower() for cell in record["objLbl"].cells()]
+            for number, cell in enumerate(record["objLists"].cells(frames.step - 1, frames.step), 1):
+                for entry in cell.records():
+                    label = object_labels[int(entry["id"].numbers().item()) - 1]
+                    if label in _LABELS:
+                        boxes.append([entry[field].numbers().reshape(4) for field in ("pos", "posv")])
+                        labels.append(label)
+                        image_index.append(len(names))
+                names.append(frames.file_name(video, number * frames.step - 1))
+    full, visible = np.array(boxes).reshape(-1, 2, 4).swapaxes(0, 1)
+    unoccluded = ~visible.any(axis=1)
+    return _assemble(
+        folder,
+        frames,
+        names,
+        image_index,
+        full,
+        visible_boxes=np.where(unoccluded[:, None], full, visible),
+        visibility=np.where(unoccluded, np.inf, visible_share(full, visible)),
+        ignore=[label != "person" for label in labels],
+    )
+
+
+def read_caltech_new(path: PathLike, split: str = "test") -> Annotations:
+    """The "new" annotations: a folder of `set06_V000_I00029.txt` files, or their COCO-style conversion.
+
+    Ids and file names are as for `read_caltech`; a JSON file keeps its own ids and all its images.
+    """
+    path, frames = Path(path), get_split(split)
+    if not path.is_dir():
+        annotations = read_coco(path)
+        parsed = [(name, _parse_frame(name)) for name in annotations.file_names]
+        return replace(annotations, file_names=[frames.file_name(*at) if at else name for name, at in parsed])
+    files = sorted(
+        (at, file)
+        for file in files_in(path, ".txt", depth=2)
+        if (at := _parse_frame(file.as_posix())) and at[0][0] in frames.sets and not (at[1] + 1) % frames.step
+    )
+    if not files:
+        raise UserError(
+            f"{path}: no files of the {split} split named like set{frames.sets[0]:02d}_V000_I00029.txt; "
+            ".vbb annotations go with the caltech protocol"
+        )
+    for (at, file), (next_at, next_file) in pairwise(files):
+        if at == next_at:
+            raise UserError(f"{file} and {next_file} annotate the same frame; name one folder")
+    tables = [_read_bbgt(file) for _, file in files]
+    rows = np.array([row for table in tables for row in table]).reshape(-1, 10)
+    rows = np.trunc(rows + np.copysign(0.5, rows))  # The script reads integers, which MATLAB rounds so.
+    full, visible = rows[:, :4], rows[:, 5:9]
+    unoccluded = (rows[:, 4] == 0) | ~visible.any(axis=1)
+    hidden = ~unoccluded & (visible == full).all(axis=1)
+    return _assemble(
+        path,
+        frames,
+        [frames.file_name(*at) for at, _ in files],
+        [position for position, table in enumerate(tables) for _ in table],
+        full,
+        visible_boxes=np.select([unoccluded[:, None], hidden[:, None]], [full, np.nan], visible),
+        visibility=np.select([unoccluded, hidden], [1, 0], visible_share(full, visible)),
+        ignore=(rows[:, 9] != 0).tolist(),
+    )
+
+
+def _read_bbgt(path: Path) -> list[list[float]]:
+    """Rows of box, occluded, visible box and ignore."""
+    rows, columns = [], None
+    for number, line in enumerate(read_text(path).lower().splitlines(), 1):
+        fields = line.replace(",", " ").split()
+        if not fields:
+            continue
+        if fields[0].startswith(("%", "#")):
+            if version := re.search(r"version\s*=\s*([0-3])\b", line):
+                columns = _BBGT_COLUMNS[int(version[1])]
+            continue
+        if len(fields) not in ([columns] if columns else _BBGT_COLUMNS.values()):
+            raise UserError(f"{path}: line {number}: {len(fields)} values, expected {columns or 12} (bbGt)")
+        try:
+            *geometry, ignore, angle = [*map(float, fields[1:]), 0.0, 0.0][:11]
+        except ValueError as error:
+            raise UserError(f"{path}: line {number}: {error}") from None
+        if angle:
+            raise UserError(f"{path}: line {number}: rotated boxes are not supported")
+        if fields[0] in _LABELS:
+            rows.append([*geometry, ignore or fields[0] == "ignore"])
+    if not rows and columns is None:
+        raise UserError(f"{path}: line 1: expected '% bbGt version=3'; is the file cut short?")
+    return rows
+
+
+def _assemble(
+    source: Path,
+    frames: Split,
+    names: Sequence[str],
+    image_index: Sequence[int],
+    boxes: Floats,
+    *,
+    visible_boxes: Floats,
+    visibility: Floats,
+    ignore: Sequence[bool],
+) -> Annotations:
+    return Annotations.from_arrays(
+        range(1, len(names) + 1),
+        image_index,
+        boxes,
+        visible_boxes=visible_boxes,
+        visibility=visibility,
+        ignore=ignore,
+        file_names=names,
+        image_sizes=frames.image_size,
+        source=str(source),
+        place=lambda row: f"{source}: frame {names[image_index[row]].rpartition('.')[0]}",
+    )
+
+
+def read_caltech_results(folder: PathLike, annotations: Annotations) -> Detections:
+    """`setNN/VNNN.txt` files of frame (from 1), x, y, w, h, score, for every video of the annotations.
+
+    Rows of frames that are not scored are passed over.
+    """
+    folder = Path(folder)
+    scored: dict[Video, dict[int, int]] = defaultdict(dict)
+    for position, name in enumerate(annotations.file_names):
+        if not (at := _parse_frame(name)):
+            raise UserError(
+                f"{folder}: results by video need Caltech's frames, but an image is named {name!r}"
+            )
+        scored[at[0]][at[1] + 1] = position
+    files = find_videos(folder, ".txt")
+    for video in sorted(scored.keys() - files.keys()):
+        raise UserError(
+            f"{folder}: {_video_name(video)}.txt is missing; leave it empty if it has no detections"
+        )
+    for video in sorted(files.keys() - scored.keys()):
+        if min(scored)[0] <= video[0] <= max(scored)[0]:
+            raise UserError(f"{files[video]}: {annotations.source} has no annotations for this video")
+
+    step = min(min(positions) for positions in scored.values())
+    parts, all_frames = [], set()
+    for video, positions in scored.items():
+        rows = read_rows(files[video], XYWH_COLUMNS)
+        frames = whole_numbers(rows.columns["id"], "frame", rows.place)
+        checked = Detections(frames, rows.boxes, rows.columns["score"], place=rows.place)
+        for row in np.flatnonzero((frames < 1) | (frames > max(positions) + step)).tolist():
+            raise UserError(f"{rows.place(row)}: the video has no frame {frames[row]}; frames count from 1")
+        kept = np.flatnonzero(np.isin(frames, list(positions)))
+        image_ids = [annotations.image_ids[positions[frame]] for frame in frames[kept].tolist()]
+        parts.append(Detections(image_ids, checked.boxes[kept], checked.scores[kept]))
+        all_frames.update(frames.tolist())
+    if all_frames and not any(map(len, parts)):
+        shifted = {frame % step for frame in all_frames} in ({1}, {step - 1})
+        raise UserError(
+            f"{folder}: no row is of a scored frame ({step}, {2 * step}, ..., counting from 1); the first is "
+            f"{min(all_frames)}" + (", so the frames look off by one" if shifted else "")
+        )
+    return Detections.joined(parts, str(folder))
