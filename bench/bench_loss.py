@@ -10,14 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 import loss_contenders
 import loss_report
 import measuring
-import torch
 from loss_cases import CASES, Batch, Case, generated_scenes, make_batches, real_scenes
 from measuring import Call
-from torch import Tensor
-
 from reploss_kernels.fused import INTERPRETED
 
 LOSSES = ["repulsion", "compactness"]

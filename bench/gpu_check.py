@@ -43,7 +43,7 @@ def main() -> int:
         "--rehearse", action="store_true", help="a short run through the interpreter, with no GPU"
     )
     arguments, bench_options = parser.parse_known_args()
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    environment = dict(os.environ, PYTHONUNBUFFERED="1")
     sources = [ROOT / "kernels", ROOT / "projects" / "RepLoss", os.environ.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sources)))
     if arguments.rehearse:

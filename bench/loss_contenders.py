@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from loss_cases import Batch
 from torch import Tensor
 
+from loss_cases import Batch
 from reploss_kernels import compactness_loss, repulsion_loss
 
 Terms = tuple[Tensor, ...]

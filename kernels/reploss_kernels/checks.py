@@ -87,5 +87,6 @@ def check_targets_exist(target: Tensor, num_targets: int, truth: Tensor | None =
             else "which points at padding (a box without area; boxes are x1, y1, x2, y2)"
         )
         raise ValueError(
-            f"target_index is {index} in image {image}, row {row}, {cause}; use -1 where a row is not a positive"
+            f"target_index is {index} in image {image}, row {row}, {cause}; "
+            "use -1 where a row is not a positive"
         )

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .outputs import new_outputs
+
 HAS_TRITON = find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -144,21 +146,15 @@ def _contiguous(*tensors: Tensor | None) -> list[Tensor | None]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _empty_outputs(values: Tensor, terms: int, saved_width: int, reduction: str) -> tuple[Tensor, ...]:
-    images = values.shape[0]
-    shapes = [(images,) if reduction == "none" else ()] * terms + [(images, saved_width)]
-    return tuple(values.new_empty(shape, dtype=torch.float32) for shape in shapes)
-
-
 @_repulsion_op.register_fake
 def _repulsion_shapes(backend: str, values: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    return _empty_outputs(values, 2, _load(backend).repulsion.saved_width(values.shape[1]), inputs[-1])
+    return new_outputs(values, 2, _load(backend).repulsion.saved_width(values.shape[1]), inputs[-1])
 
 
 @_compactness_op.register_fake
 def _compactness_shapes(backend: str, values: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     *_, num_targets, _, reduction = inputs
-    return _empty_outputs(
+    return new_outputs(
         values, 1, _load(backend).compactness.saved_width(values.shape[1], num_targets), reduction
     )
 

@@ -36,7 +36,7 @@ def quiet_interpreter():
 
 @pytest.fixture(autouse=True)
 def poisoned_buffers():
-    """Fresh memory is often zero, which would hide a value that nothing wrote. This mode fills it with NaN."""
+    """Fresh memory is often zero, which would hide an unwritten value. This mode fills it with NaN."""
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)

@@ -76,7 +76,8 @@ def test_compiled_code_is_cached_until_a_formula_changes(tmp_path):
 import torch
 from reploss_kernels import compactness_loss
 from reploss_kernels.cpu.compactness import _compactness
-print(compactness_loss(torch.full((2, 4), 3.0), torch.tensor([0, 0]), 1).item(), len(_compactness.stats.cache_hits))
+loss = compactness_loss(torch.full((2, 4), 3.0), torch.tensor([0, 0]), 1)
+print(loss.item(), len(_compactness.stats.cache_hits))
 """
 
     def run():

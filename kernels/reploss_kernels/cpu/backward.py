@@ -4,34 +4,33 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
+from ..outputs import step_between_images
 from .compiler import kernel
+from .records import floats
 
 
 def scale(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
-    factors = np.empty((len(upstream), saved.shape[0]), np.float32)
-    for term, factor in enumerate(upstream):
-        factors[term] = factor.numpy(force=True)
-    gradient = np.empty((saved.shape[0], rows, 4), np.float32)
-    _scatter(saved.numpy(), factors, gradient)
-    result = torch.from_numpy(gradient)
-    return result if dtype == torch.float32 else result.to(dtype)
+    images, width = saved.shape
+    gradient = saved.new_empty((images, rows, 4))
+    factors = tuple([(factor.data_ptr(), step_between_images(factor)) for factor in upstream])
+    _scatter(saved.data_ptr(), factors, gradient.data_ptr(), images, rows, width)
+    return gradient if dtype == torch.float32 else gradient.to(dtype)
 
 
 @kernel
-def _scatter(saved: ndarray, factors: ndarray, gradient: ndarray) -> None:
-    terms, images = factors.shape
+def _scatter(saved_at: int, factors: tuple, gradient_at: int, images: int, rows: int, width: int) -> None:
+    saved, gradients = floats(saved_at, images, width), floats(gradient_at, images, rows, 4)
+    terms = len(factors)
     for image in range(images):
-        flat = gradient[image].reshape(-1)
-        for place in range(len(flat)):
-            flat[place] = 0
-        for positive in range(int(saved[image, 0])):
-            record = 1 + positive * (1 + 4 * terms)
-            row = int(saved[image, record])
-            for term in range(terms):
+        gradient = gradients[image]
+        gradient.fill(0)
+        records = floats(saved_at + 4 * (image * width + 1), int(saved[image, 0]), 1 + 4 * terms)
+        for term in range(terms):
+            address, step = factors[term]
+            factor = floats(address + 4 * image * step, 1)[0]
+            for place in range(len(records)):
+                row = np.uint32(records[place, 0])
                 for corner in range(4):
-                    flat[4 * row + corner] += (
-                        factors[term, image] * saved[image, record + 1 + 4 * term + corner]
-                    )
+                    gradient[row, corner] += factor * records[place, 1 + 4 * term + corner]

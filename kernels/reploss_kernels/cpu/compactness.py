@@ -1,22 +1,24 @@
 """OR-CNN's compactness loss on the CPU: one pass to sum each target's residuals, one to hand back."""
 
 import numpy as np
-import torch
-from numpy import ndarray
 from torch import Tensor
 
 from ..checks import check_targets_exist
+from ..outputs import new_outputs
 from . import lanes
 from .compiler import formulas, kernel
 from .lanes import WIDTH
 from .records import (
-    NO_WEIGHTS,
-    as_fp32_array,
-    as_terms,
+    FIRST_TERM,
+    as_fp32,
+    begin_records,
+    destination_of,
+    floats,
     image_scale,
-    is_finite,
     list_positives,
+    longs,
     records_width,
+    write_term,
 )
 
 MEMBERS = 4  # The field after a target's four coordinates.
@@ -29,64 +31,66 @@ def saved_width(rows: int, num_targets: int) -> int:
 def forward(
     residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
 ) -> tuple[Tensor, ...]:
+    residuals = as_fp32(residuals)
     images, rows, _ = residuals.shape
-    saved = np.empty((images, saved_width(rows, num_targets)), np.float32)
-    terms = np.zeros((1, images + 1), np.float32)
-    factors = NO_WEIGHTS if weights is None else weights.numpy()
-    arrays = as_fp32_array(residuals), target.numpy(), factors, saved, terms
-    if _compactness(*arrays, num_targets, beta, reduction == "mean"):
+    outputs = new_outputs(residuals, 1, saved_width(rows, num_targets), reduction)
+    destination = destination_of(outputs, weights, reduction)
+    if _compactness(residuals.data_ptr(), target.data_ptr(), images, rows, num_targets, beta, destination):
         check_targets_exist(target, num_targets)
-    return *as_terms(terms, reduction), torch.from_numpy(saved)
+    return outputs
 
 
 @kernel
 def _compactness(
-    residuals: ndarray,
-    target: ndarray,
-    weights: ndarray,
-    saved: ndarray,
-    terms: ndarray,
+    residuals_at: int,
+    target_at: int,
+    images: int,
+    rows: int,
     num_targets: int,
     beta: float,
-    mean: bool,
+    destination: tuple,
 ) -> bool:
     """Returns whether any image is broken."""
-    images = len(target)
-    rows = np.empty(target.shape[1] + 1, np.uint32)
+    positives = np.empty(rows, np.uint32)
     table = np.empty((-(-num_targets // WIDTH), MEMBERS + 1, WIDTH), np.float32)
     any_broken = False
     for image in range(images):
-        count = list_positives(target[image], rows)
+        residuals, target = (
+            floats(residuals_at, images, rows, 4)[image],
+            longs(target_at, images, rows)[image],
+        )
+        count = list_positives(target, positives)
         table.fill(0)
         broken = False
-        for positive in range(count):
-            row = rows[positive]
-            if target[image, row] >= num_targets or not is_finite(residuals, image, row):
-                broken = True
-                continue
-            block, lane = divmod(np.uintp(target[image, row]), np.uintp(WIDTH))
+        for place in range(count):
+            row = positives[place]
+            broken |= target[row] >= num_targets
+            block, lane = lanes.locate(min(target[row], num_targets - 1))
             table[block, MEMBERS, lane] += np.float32(1)
             for corner in range(4):
-                table[block, corner, lane] += residuals[image, row, corner]
+                table[block, corner, lane] += residuals[row, corner]
 
-        cost = groups = 0.0
-        for block in range(len(table)):
-            members = lanes.load(table, block, MEMBERS)
-            groups += lanes.total(lanes.where(members > 1, 1, 0))
+        costs = groups = lanes.full(0)
+        for index in range(len(table)):
+            members = lanes.load(table, index, MEMBERS)
+            groups = groups + lanes.where(members > 1, 1, 0)
             for corner in range(4):
-                value, slope = formulas.compactness(lanes.load(table, block, corner), members, beta)
-                cost += lanes.total(value)
-                lanes.store(table, block, corner, slope)
+                total = lanes.load(table, index, corner)
+                broken |= lanes.any_lane(lanes.not_finite(total))
+                value, slope = formulas.compactness(
+                    lanes.where(lanes.not_finite(total), 0, total), members, beta
+                )
+                costs = costs + value
+                lanes.store(table, index, corner, slope)
 
-        scale = np.float32(image_scale(weights, image, images, mean, broken) / max(groups, 1))
-        terms[0, image] = cost * scale
-        terms[0, images] += cost * scale
+        scale = np.float32(image_scale(destination, image, broken) / max(lanes.total(groups), 1))
+        write_term(destination, destination[FIRST_TERM], image, lanes.total(costs) * scale)
         any_broken |= broken
-        saved[image, 0] = count
-        for positive in range(count):
-            row = rows[positive]
-            block, lane = divmod(np.uintp(min(target[image, row], num_targets - 1)), np.uintp(WIDTH))
-            saved[image, 1 + 5 * positive] = row
+        records = begin_records(destination, image, count, 1)
+        for place in range(count):
+            row = positives[place]
+            block, lane = lanes.locate(min(target[row], num_targets - 1))
+            records[place, 0] = row
             for corner in range(4):
-                saved[image, 2 + 5 * positive + corner] = table[block, corner, lane] * scale
+                records[place, 1 + corner] = table[block, corner, lane] * scale
     return any_broken

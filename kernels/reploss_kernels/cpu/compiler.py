@@ -13,10 +13,7 @@ from . import lanes
 _SOURCES = [Path(shared_formulas.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
 _DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:12]
 
-# For helpers that allocate nothing: without reference counts, passing an array costs nothing.
-inlined: Callable[[Callable], Any] = njit(
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False
-)
+inlined: Callable[[Callable], Any] = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
 
 
 def kernel(function: Callable) -> Any:

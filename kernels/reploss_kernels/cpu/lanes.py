@@ -10,10 +10,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 WIDTH = 16
 FLOATS, INTS, BITS = (ir.VectorType(kind, WIDTH) for kind in (ir.FloatType(), ir.IntType(32), ir.IntType(1)))
@@ -121,6 +122,15 @@ def any_lane(typing: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def not_finite(typing: Any, values: Any) -> Any:
+    def emit(builder: Any, values: Any) -> Any:
+        size = _call(builder, f"llvm.fabs.v{WIDTH}f32", FLOATS, values)
+        return builder.fcmp_unordered(">=", size, FLOATS(math.inf))
+
+    return mask(lanes), _codegen(emit)
+
+
+@intrinsic
 def log(typing: Any, x: Any) -> Any:
     """For positive, normal x. LLVM's logarithm would call the C library once for each lane."""
 
@@ -137,6 +147,12 @@ def log(typing: Any, x: Any) -> Any:
         return builder.fadd(octaves, builder.fmul(series, ratio))
 
     return lanes(lanes), _codegen(emit)
+
+
+@register_jitable
+def locate(place: int) -> tuple:
+    """A place's block and lane. Unsigned, which spares each use Python's test for a negative index."""
+    return np.uintp(place) // np.uintp(WIDTH), np.uintp(place) % np.uintp(WIDTH)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,54 +1,97 @@
-"""What both CPU losses share: finding the positives, and the form of the outputs.
+"""What both CPU losses share: reading tensors, finding the positives, and writing the outputs.
+
+Kernels are given addresses, because making NumPy arrays would cost more than a usual batch's work.
 
 An image's row of `saved` holds its number of positives and then a record for each: its row, and
 four gradient values for each term. Only that much is ever touched, so time follows the positives.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
+from numba import carray, types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 from numpy import ndarray
 from torch import Tensor
 
+from ..outputs import reduction_scalars
 from .compiler import inlined
 
-NO_WEIGHTS = np.empty(0, np.float32)
+# Places in a destination. With one term, LAST_TERM is FIRST_TERM.
+FIRST_TERM, LAST_TERM, SAVED, SAVED_WIDTH, WEIGHTS, FACTOR, PER_IMAGE = range(7)
 
 
 def records_width(rows: int, terms: int) -> int:
     return 1 + rows * (1 + 4 * terms)
 
 
-def as_fp32_array(values: Tensor) -> ndarray:
-    return np.ascontiguousarray(
-        (values if values.dtype == torch.float32 else values.float()).numpy(force=True)
-    )
+def as_fp32(values: Tensor) -> Tensor:
+    return (values if values.dtype == torch.float32 else values.float()).contiguous()
 
 
-def as_terms(terms: ndarray, reduction: str) -> list[Tensor]:
-    """`terms` is [terms, B + 1]: each image's value, then their sum."""
-    columns = slice(-1) if reduction == "none" else -1
-    return [torch.from_numpy(np.array(terms[term, columns])) for term in range(len(terms))]
+def address_of(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def destination_of(outputs: tuple[Tensor, ...], weights: Tensor | None, reduction: str) -> tuple:
+    images, width = outputs[-1].shape
+    addresses = outputs[0].data_ptr(), outputs[-2].data_ptr(), outputs[-1].data_ptr()
+    return *addresses, width, address_of(weights), *reduction_scalars(images, reduction)
+
+
+@intrinsic
+def _pointer(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), generate
+
+
+@inlined
+def floats(address: int, *shape: int) -> ndarray:
+    return carray(_pointer(address), shape, np.float32)
+
+
+@inlined
+def longs(address: int, *shape: int) -> ndarray:
+    return carray(_pointer(address), shape, np.int64)
 
 
 @inlined
 def list_positives(target: ndarray, rows: ndarray) -> int:
-    """Writes the positives' rows to the front of `rows`, which needs one spare place."""
+    """Writes the positives' rows to the front of `rows`. It tests 64 signs at once, to skip padding."""
     count = 0
-    for row in range(len(target)):
-        rows[np.uintp(count)] = row  # Written either way: a branch would often be mispredicted.
-        count += target[row] >= 0
+    for start in range(0, len(target), 64):
+        run, bits = target[start : start + 64], np.uint64(0)
+        for offset in range(len(run)):
+            bits |= np.uint64(run[offset] >= 0) << np.uint64(offset)
+        while bits:
+            rows[np.uintp(count)] = np.uint64(start) + trailing_zeros(bits)
+            count += 1
+            bits &= bits - np.uint64(1)
     return count
 
 
 @inlined
-def is_finite(boxes: ndarray, image: int, row: int) -> bool:
-    finite = True
-    for corner in range(4):
-        finite &= abs(boxes[image, row, corner]) < np.inf
-    return finite
+def image_scale(destination: tuple, image: int, broken: bool) -> float:
+    weight = floats(destination[WEIGHTS], image + 1)[image] if destination[WEIGHTS] else 1.0
+    return np.nan if broken else weight * destination[FACTOR]
 
 
 @inlined
-def image_scale(weights: ndarray, image: int, images: int, mean: bool, broken: bool) -> float:
-    weight = weights[image] if len(weights) else 1.0
-    return np.nan if broken else weight / (images if mean else 1)
+def write_term(destination: tuple, address: int, image: int, value: float) -> None:
+    """Images must come in order."""
+    output = floats(address, image + 1)
+    if destination[PER_IMAGE] or image == 0:
+        output[image] = value
+    else:
+        output[0] += value
+
+
+@inlined
+def begin_records(destination: tuple, image: int, count: int, terms: int) -> ndarray:
+    start = destination[SAVED] + 4 * image * destination[SAVED_WIDTH]
+    floats(start, 1)[0] = count
+    return floats(start + 4, count, 1 + 4 * terms)

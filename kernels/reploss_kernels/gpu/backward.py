@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..outputs import step_between_images
 from .launch import Kernel
 from .workspace import COMPACTNESS_PLANES, GRADIENTS, HEADER, REPULSION_PLANES, SCALES, SLOT, as_ints, plane
 
@@ -51,8 +52,7 @@ def scale(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dty
     images, width = saved.shape
     gradient = saved.new_empty((images, rows, 4), dtype=dtype)
     kernel, first, last = BY_TERMS[len(upstream)], upstream[0], upstream[-1]
-    # A scalar has no stride, and the gradient of a sum has a stride of 0.
-    steps = sum(first.stride()), sum(last.stride())
+    steps = step_between_images(first), step_between_images(last)
     kernel(
         images, -(-rows // kernel.constants["ROWS"]), (gradient, saved, first, last), (*steps, width, rows)
     )

@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .finish import finish, reduction_scalars
+from ..outputs import new_outputs, reduction_scalars
+from .finish import finish
 from .gather import FOR_COMPACTNESS, gather
 from .launch import Kernel, formulas
 from .workspace import (
@@ -16,7 +17,6 @@ from .workspace import (
     as_ints,
     box_is_finite,
     load_box,
-    new_tensor,
     plane,
     workspace_width,
 )
@@ -78,10 +78,9 @@ def forward(
 ) -> tuple[Tensor, ...]:
     images, rows, _ = residuals.shape
     pitch, width = rows + num_targets, saved_width(rows, num_targets)
-    work = new_tensor(target, images, width)
+    output, work = new_outputs(residuals, 1, width, reduction)
     gather(FOR_COMPACTNESS, residuals, target, None, None, work, (images, width, pitch, rows, num_targets))
 
-    output = new_tensor(work, images) if reduction == "none" else new_tensor(work)
     COMPACT(
         images,
         min(num_targets, -(-MAX_PROGRAMS // images)),

@@ -22,11 +22,6 @@ from .workspace import (
 BLOCK = tl.constexpr(128)
 
 
-def reduction_scalars(images: int, reduction: str) -> tuple[float, int]:
-    """`finish`'s factor for every image, and whether each image has an output of its own."""
-    return 1 / images if reduction == "mean" else 1.0, int(reduction == "none" or images == 1)
-
-
 @triton.jit
 def _is_last(counter: tl.tensor, expected: tl.tensor) -> tl.tensor:
     tl.debug_barrier()  # The whole program's stores come before the release.

@@ -88,8 +88,8 @@ def gather_positives(
         tl.store(as_ints(header) + IMAGES_DONE, 0)
 
 
-FOR_REPULSION = Kernel(gather_positives, warps=8, FOR_REPULSION=True, CHUNK=512, SCAN=4096)
-FOR_COMPACTNESS = Kernel(gather_positives, warps=8, FOR_REPULSION=False, CHUNK=512, SCAN=4096)
+FOR_REPULSION = Kernel(gather_positives, warps=8, FOR_REPULSION=True, CHUNK=512, SCAN=2048)
+FOR_COMPACTNESS = Kernel(gather_positives, warps=8, FOR_REPULSION=False, CHUNK=512, SCAN=2048)
 MAX_PROGRAMS = 64  # An image; this keeps the recounting linear in N.
 
 

@@ -34,7 +34,10 @@ class Kernel:
         source = ASTSource(
             self.function, dict(zip(self.function.arg_names, kinds, strict=True)), self.constants
         )
-        return triton.compile(source, target, {"num_warps": self.warps})
+        # Without a stated ceiling, ptxas spills a register or two to reach a round number.
+        return triton.compile(
+            source, target, {"num_warps": self.warps, "maxnreg": min(255, 2048 // self.warps)}
+        )
 
     def __call__(
         self, images: int, programs: int, tensors: Sequence[Tensor], scalars: Sequence[float]

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .finish import finish, reduction_scalars
+from ..outputs import new_outputs, reduction_scalars
+from .finish import finish
 from .gather import FOR_REPULSION, gather
 from .launch import Kernel, formulas
 from .workspace import (
@@ -22,7 +23,6 @@ from .workspace import (
     as_ints,
     box_is_finite,
     load_box,
-    new_tensor,
     plane,
     store_box,
     workspace_width,
@@ -192,11 +192,9 @@ def forward(
 ) -> tuple[Tensor, ...]:
     images, rows, _ = pred.shape
     truths, width = truth.shape[1], saved_width(rows)
-    work = new_tensor(truth, images, width)
+    rep_gt, rep_box, work = new_outputs(pred, 2, width, reduction)
     gather(FOR_REPULSION, pred, target, proposals, classes, work, (images, width, rows, rows, truths))
 
-    shape = (images,) if reduction == "none" else ()
-    rep_gt, rep_box = new_tensor(work, *shape), new_tensor(work, *shape)
     kernel = SMOOTH if sigma_box else LINEAR
     flags = int(classes is not None), int(weights is not None)
     kernel(

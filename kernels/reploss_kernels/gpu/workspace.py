@@ -3,11 +3,8 @@
 A plane is `pitch` long. SLOT is indexed by input row; the others by place among the positives.
 """
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
-
 
 # The header. The first three are int32; SCALES and TERMS have a value for each of two terms.
 POSITIVES, PROGRAMS_DONE, IMAGES_DONE, SCALES, TERMS, HEADER = map(tl.constexpr, (0, 1, 2, 4, 6, 32))
@@ -20,10 +17,6 @@ _HEADER = HEADER.value
 
 def workspace_width(planes: int, pitch: int) -> int:
     return _HEADER + planes * pitch
-
-
-def new_tensor(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.float32)
 
 
 @triton.jit
