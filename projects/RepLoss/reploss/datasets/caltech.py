@@ -88,7 +88,8 @@ def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
             f"{folder}: no setNN/VNNN.vbb files of the {split} split (sets {frames.sets[0]:02d} to "
             f"{frames.sets[-1]:02d}); annotations of one text file a frame go with the caltech_new protocol"
         )
-    names, image_index, labels, boxes = [], [], [], []
+    names: list[str] = []
+    image_index, labels, boxes = [], [], []
     for video, path in videos.items():
         with open_mat(path, "a .vbb annotation") as variables:
             record = variables["A"].records()[0]

@@ -71,7 +71,7 @@ def _read_records(path: PathLike, kind: type[R], key: str) -> tuple[list[R], lis
 
 
 def read_crowdhuman(path: PathLike) -> Annotations:
-    """`annotation_<split>.odgt`, with full-body boxes. Ids are the `ID`s; file names are relative to `Images`.
+    """`annotation_<split>.odgt`, with full-body boxes. File names are relative to `Images`.
 
     The official files store no image sizes, which scoring needs. Detections in .odgt form bring them;
     otherwise add them with `with_image_sizes`.
@@ -95,7 +95,7 @@ def read_crowdhuman(path: PathLike) -> Annotations:
 
 
 def read_crowdhuman_results(path: PathLike, image_ids: Sequence[ImageId] = ()) -> Detections:
-    """Lines of `ID`, `width`, `height` and `dtboxes`. Unless the file is empty, each of `image_ids` needs one."""
+    """Lines of `ID`, `width`, `height` and `dtboxes`. If there are any, each of `image_ids` needs one."""
     records, counts, place = _read_records(path, _DetectionRecord, "dtboxes")
     rows = [row for record in records for row in record.dtboxes or ()]
     ids = [record.id for record in records]

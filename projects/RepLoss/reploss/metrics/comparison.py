@@ -1,5 +1,6 @@
 """`compare`: the difference between two detectors, with a paired bootstrap interval."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """As `Evaluation.to_dict`, with each score replaced by both scores and their difference."""
-        data = self.a.to_dict() | {"resamples": self.resamples, "seed": self.seed}
+        data: dict[str, Any] = self.a.to_dict() | {"resamples": self.resamples, "seed": self.seed}
         for name, by_metric in self.differences.items():
             entry = data["subsets"][name]
             entry.pop("classes", None)
@@ -38,20 +39,24 @@ class Comparison:
                     "b": getattr(self.b.subsets[name], metric),
                     "difference": difference.value,
                     "interval": [difference.low, difference.high],
+                    "better": self.verdict(name, metric),
                 }
         return data
 
 
 def compare(a: Evaluation, b: Evaluation, resamples: int = 1000, seed: int = 0) -> Comparison:
     """Each subset's B minus A, with a 95% interval from resampling the same images for both."""
-    if _basis(a) != _basis(b):
-        raise UserError("both detectors must be scored on the same annotations, protocol, subsets and IoU")
+    require_same_basis([a, b])
     return Comparison(a, b, differences(a, b, *resample([a, b], resamples, seed)), resamples, seed)
 
 
-def _basis(evaluation: Evaluation) -> object:
-    targets = [(result.subset, result.targets) for result in evaluation.subsets.values()]
-    return evaluation.protocol.name, evaluation.iou, evaluation.images, targets
+def require_same_basis(evaluations: Sequence[Evaluation]) -> None:
+    def basis(evaluation: Evaluation) -> object:
+        targets = [(result.subset, result.targets) for result in evaluation.subsets.values()]
+        return evaluation.protocol.name, evaluation.iou, evaluation.images, targets
+
+    if any(basis(evaluation) != basis(evaluations[0]) for evaluation in evaluations):
+        raise UserError("the detectors must be scored on the same annotations, protocol, subsets and IoU")
 
 
 def differences(

@@ -86,7 +86,7 @@ class Curve:
         return float(100 * (1 - self.is_hit[:points].sum() / self.targets))
 
     def threshold_for(self, fppi: float) -> float | None:
-        """The lowest score t for which detections scoring t or more stay within this FPPI, if there is one."""
+        """The lowest t for which detections scoring t or more stay within this FPPI, if there is one."""
         points = int(np.searchsorted(self.fppi, fppi, "right"))
         if points < len(self.scores):  # A threshold cannot part equal scores.
             points = int(np.count_nonzero(self.scores > self.scores[points]))

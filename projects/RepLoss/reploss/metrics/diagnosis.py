@@ -76,7 +76,8 @@ def diagnose(matches: Matches, rules: Protocol, fppi: float = 0.1) -> Diagnosis:
     """Classify the targets and false positives of one entry of `SubsetResult.matches`.
 
     A target is occluded below 0.9 visibility, and crowd-occluded if it also has IoU >= 0.1 with another
-    annotation. A false positive has IoU >= 0.1 with no person (background), one (localisation) or more (crowd).
+    annotation. A false positive has IoU >= 0.1 with no person (background), with one (localisation) or with
+    more (crowd).
     """
     if not 0 <= fppi < np.inf:
         raise UserError(f"the FPPI must be 0 or more, not {fppi}")
@@ -113,7 +114,7 @@ def diagnose(matches: Matches, rules: Protocol, fppi: float = 0.1) -> Diagnosis:
 
 
 def overlap_shares(annotations: Annotations, thresholds: Sequence[float] = (0.1, 0.3)) -> list[float]:
-    """The percentage of people who overlap another of their class above each IoU. Ignored boxes play no part."""
+    """The percentage of people who overlap another of their class above each IoU, ignored boxes aside."""
     people = annotations.take(~annotations.ignore)
     groups = people.image_index * len(people.class_names) + people.classes
     highest = highest_neighbour_iou(groups, people.boxes, min(thresholds))

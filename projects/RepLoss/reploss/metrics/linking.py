@@ -52,7 +52,7 @@ def _other_spellings(annotations: Annotations) -> dict[ImageId, int]:
         name = path.rpartition("/")[2]
         stem = name.rpartition(".")[0] or name
         # A bare number is an id, never a file's stem: "7" must not find 7.jpg, whose id may be 3.
-        names = [stem] if isinstance(_as_number(stem), str) else []
+        names = [] if stem.isdigit() and not stem.startswith("0") else [stem]
         for spelling in {_as_number(image_id), path, name, *names}:
             lookup[spelling] = -1 if spelling in lookup else position
     return lookup

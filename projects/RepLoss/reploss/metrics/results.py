@@ -50,7 +50,7 @@ class Evaluation:
         """Plain data for JSON, in unrounded percent. An infinite bound is None."""
         subsets = {}
         for name, result in self.subsets.items():
-            entry = {metric: getattr(result, metric) for metric in self.protocol.metrics}
+            entry: dict[str, Any] = {metric: getattr(result, metric) for metric in self.protocol.metrics}
             entry["targets"] = result.targets
             entry["height"] = [None if bound == INF else bound for bound in result.subset.height]
             entry["visibility"] = [None if bound == INF else bound for bound in result.subset.visibility]
@@ -97,10 +97,12 @@ def format_score(score: float | None) -> str:
 
 def format_rows(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
     """Aligned columns: the first `text_columns` to the left, and numbers to the right."""
-    from tabulate import tabulate  # Slow to import, and --json does without it.
-
-    alignment = ["left"] * text_columns + ["right"] * (len(header) - text_columns)
-    return tabulate(rows, header, disable_numparse=True, colalign=alignment if rows else None)
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    aligners = [str.ljust] * text_columns + [str.rjust] * (len(header) - text_columns)
+    return "\n".join(
+        "  ".join(align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True))
+        for row in [header, ["-" * width for width in widths], *rows]
+    )
 
 
 def format_table(evaluation: Evaluation) -> str:

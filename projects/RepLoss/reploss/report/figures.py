@@ -1,12 +1,15 @@
 """The look that all figures share, and saving them."""
 
+import io
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reploss.files import PathLike, atomic_path
+from reploss.files import PathLike, write_atomically
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -26,14 +29,28 @@ def new_figure(panels: int = 1, columns: int = 3) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
-def add_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str], location: str = "best") -> None:
+def add_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
     """A legend whose labels stay plain text: `$` starts no formula, and a leading `_` hides nothing."""
-    legend = axes.legend(handles, ["label"] * len(labels), loc=location, fontsize=8.5, framealpha=0.9)
+    legend = axes.legend(handles, ["label"] * len(labels), fontsize=8.5, framealpha=0.9)
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
+        text.set(text=shortened(label), parse_math=False)
+
+
+def shortened(label: str, limit: int = 48) -> str:
+    """The label, without its middle if it would crowd out the plot."""
+    return label if len(label) <= limit else f"{label[: limit // 2]}…{label[1 - limit // 2 :]}"
+
+
+def render_figure(figure: Figure, kind: str) -> bytes:
+    """The figure as "png", "pdf" or "svg"."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page and the JSON spell such names out.
+        figure.savefig(buffer, format=kind, dpi=130)
+    figure.set_layout_engine("none")  # Laying out takes as long as drawing, and once serves every format.
+    return buffer.getvalue()
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Save atomically, in the format that the suffix names."""
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary, dpi=130)
+    write_atomically(path, render_figure(figure, Path(path).suffix[1:].lower() or "png"))
