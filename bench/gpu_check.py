@@ -65,7 +65,7 @@ def main() -> int:
         # Inside the caching allocator's large blocks, the sanitizer would miss a stray access.
         extra = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if name == "compute-sanitizer" else {}
         start = time.perf_counter()
-        failed = subprocess.run(command, env=environment | extra).returncode
+        failed = subprocess.run(command, env={**environment, **extra}).returncode
         outcomes[name] = f"{'FAILED' if failed else 'passed'} in {time.perf_counter() - start:.0f} s"
     print("\nRehearsal only: nothing ran on a GPU." if arguments.rehearse else "")
     print("\n".join(f"{name}: {outcome}" for name, outcome in outcomes.items()))

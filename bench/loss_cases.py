@@ -65,7 +65,7 @@ def generated_scenes(count: int = 200) -> list[Tensor]:
     return scenes
 
 
-def _jitter(boxes: Tensor, spread: float, random: torch.Generator) -> Tensor:
+def jitter(boxes: Tensor, spread: float, random: torch.Generator) -> Tensor:
     size = (boxes[..., 2:] - boxes[..., :2]).tile(2)
     return boxes + spread * size * torch.randn(boxes.shape, generator=random)
 
@@ -73,7 +73,7 @@ def _jitter(boxes: Tensor, spread: float, random: torch.Generator) -> Tensor:
 def _people(case: Case, scenes: list[Tensor], random: torch.Generator) -> Tensor:
     drawn = [scenes[index] for index in torch.randint(len(scenes), (CROWDED,), generator=random).tolist()]
     people = drawn[0] if case.people is None else torch.cat(drawn)[: case.people]
-    return _jitter(people[:1].expand_as(people), 0.05, random) if case.stacked else people
+    return jitter(people[:1].expand_as(people), 0.05, random) if case.stacked else people
 
 
 def make_batches(case: Case, scenes: list[Tensor], count: int, device: str, seed: int = 0) -> list[Batch]:
@@ -86,7 +86,7 @@ def make_batches(case: Case, scenes: list[Tensor], count: int, device: str, seed
     positive_rows = order.expand_as(own)[:, : case.positives].sort().values
     target = torch.full_like(own, -1).scatter(1, positive_rows, own.gather(1, positive_rows))
     boxes = truth.gather(1, own[..., None].expand(-1, -1, 4))
-    pred, proposals = _jitter(boxes, 0.06, random), _jitter(boxes, 0.12, random)
+    pred, proposals = jitter(boxes, 0.06, random), jitter(boxes, 0.12, random)
     fields = pred, proposals, torch.randn(boxes.shape, generator=random), truth, target, positive_rows
     return [
         Batch(*(field.chunk(count)[turn].to(device).clone() for field in fields)) for turn in range(count)

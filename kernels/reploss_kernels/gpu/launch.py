@@ -24,8 +24,10 @@ class Kernel:
     specialising for sizes and alignments. Nothing is specialised here, so no new N ever compiles.
     """
 
-    def __init__(self, function: Any, warps: int, **constants: int) -> None:
-        self.function, self.warps = function, warps
+    def __init__(self, function: Any, warps: int, registers: int = 128, **constants: int) -> None:
+        self.function = function
+        # Without a stated ceiling, ptxas may spill a register or two to reach a round number.
+        self.options = {"num_warps": warps, "maxnreg": registers}
         self.constants = {name: constants[name] for name in function.arg_names if name in constants}
         self.compiled: dict[tuple[int, torch.dtype], Any] = {}
 
@@ -34,10 +36,7 @@ class Kernel:
         source = ASTSource(
             self.function, dict(zip(self.function.arg_names, kinds, strict=True)), self.constants
         )
-        # Without a stated ceiling, ptxas spills a register or two to reach a round number.
-        return triton.compile(
-            source, target, {"num_warps": self.warps, "maxnreg": min(255, 2048 // self.warps)}
-        )
+        return triton.compile(source, target, self.options)
 
     def __call__(
         self, images: int, programs: int, tensors: Sequence[Tensor], scalars: Sequence[float]

@@ -170,8 +170,8 @@ def repel(
         )
 
 
-LINEAR = Kernel(repel, warps=4, SMOOTH_BOX=False, ROWS=4, COLUMNS=128)
-SMOOTH = Kernel(repel, warps=4, SMOOTH_BOX=True, ROWS=4, COLUMNS=128)
+LINEAR = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=False, ROWS=4, COLUMNS=128)
+SMOOTH = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=True, ROWS=4, COLUMNS=128)
 MAX_PROGRAMS = 2048  # A batch; each then takes several blocks of rows.
 
 
