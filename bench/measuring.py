@@ -1,6 +1,7 @@
 """Timers, counters and the record of where a measurement was made."""
 
 import csv
+import gc
 import platform
 import statistics
 import subprocess
@@ -69,6 +70,7 @@ def peak_bytes(call: Call, device: str) -> int:
         before = torch.cuda.memory_allocated()
         call()
         return torch.cuda.max_memory_allocated() - before
+    gc.collect()  # Older tensors, freed during the call, would be taken off its peak.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as profiler:
         tracemalloc.start()
         call()

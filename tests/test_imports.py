@@ -1,0 +1,52 @@
+"""Imports run one way, as docs/architecture.md draws them."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+LAYERS = {"cli", "demo", "engine", "modeling", "report", "metrics", "datasets"}
+TORCH_SIDE = {"torch", "detectron2", "reploss_kernels"}
+ALLOWED = {
+    "datasets": set(),
+    "metrics": {"datasets"},
+    "report": {"metrics", "datasets"},
+    "modeling": TORCH_SIDE,
+    "engine": {"modeling", "report", "metrics", "datasets", *TORCH_SIDE},
+}
+
+
+def imports_under(folder):
+    for path in folder.rglob("*.py"):
+        source_root = next(parent for parent in path.parents if not (parent / "__init__.py").exists())
+        package = ".".join(path.parent.relative_to(source_root).parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", ALLOWED)
+def test_a_layer_imports_only_those_below_it(layer):
+    names = imports_under(ROOT / "projects" / "RepLoss" / "reploss" / layer)
+    used = {name.removeprefix("reploss.").partition(".")[0] for name in names}
+    assert used and used & (LAYERS | TORCH_SIDE) <= ALLOWED[layer] | {layer}
+
+
+def test_the_kernels_stand_alone():
+    used = {name.partition(".")[0] for name in imports_under(ROOT / "kernels")}
+    assert "torch" in used and not used & {"reploss", "detectron2"}
+
+
+def test_scoring_loads_neither_torch_nor_detectron2():
+    program = (
+        "import sys, reploss.cli, reploss.datasets, reploss.metrics, reploss.report; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "reploss.metrics" in loaded and not TORCH_SIDE & set(loaded)
