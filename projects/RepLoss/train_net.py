@@ -3,11 +3,7 @@
 
 import sys
 
-from reploss.engine.train import main
-from reploss.errors import UserError
+from reploss.cli import main
 
 if __name__ == "__main__":
-    try:
-        main()
-    except UserError as error:
-        sys.exit(f"error: {error}")
+    sys.exit(main(["train", *sys.argv[1:]]))

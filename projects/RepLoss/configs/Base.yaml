@@ -17,7 +17,7 @@ MODEL:
     NAME: CrowdRPN
   RPN:
     # Detectron2's limits would lose people in a crowd of hundreds.
-    PRE_NMS_TOPK_TEST: 12000
+    PRE_NMS_TOPK_TEST: 20000
     POST_NMS_TOPK_TEST: 2000
   ROI_HEADS:
     NAME: RepLossROIHeads

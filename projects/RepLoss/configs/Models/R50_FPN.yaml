@@ -14,7 +14,6 @@ MODEL:
     IN_FEATURES: [p2, p3, p4, p5, p6]
     # For each level.
     PRE_NMS_TOPK_TRAIN: 2000
-    PRE_NMS_TOPK_TEST: 6000
   ROI_HEADS:
     IN_FEATURES: [p2, p3, p4, p5]
 SOLVER:

@@ -35,7 +35,9 @@ Found = tuple[ImageId, Instances]
 def to_detections(found: Sequence[Found], category_ids: Sequence[int]) -> Detections:
     corners = np.concatenate([np.zeros((0, 4)), *(each.pred_boxes.tensor.numpy() for _, each in found)])
     return Detections(
-        np.repeat([image_id for image_id, _ in found], [len(each) for _, each in found]),
+        np.repeat(
+            np.array([image_id for image_id, _ in found], dtype=object), [len(each) for _, each in found]
+        ),
         np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
         np.concatenate([[], *(each.scores.numpy() for _, each in found)]),
         [category_ids[label] for _, each in found for label in each.pred_classes.tolist()],

@@ -38,9 +38,10 @@ def launch(job: Job, device: str, args: Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             # One machine meets in a file, so that two runs on it never contend for a port.
             url = args.dist_url if machines > 1 else Path(folder, "rendezvous").as_uri()
+            threads = max(torch.get_num_threads() // processes, 1)
             place = (args.machine_rank * processes, processes * machines)
             try:
-                multiprocessing.spawn(_worker, (job, device, url, *place, errors), nprocs=processes)
+                multiprocessing.spawn(_worker, (job, device, url, *place, threads, errors), nprocs=processes)
             except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
                 if errors.empty():
                     raise
@@ -48,8 +49,16 @@ def launch(job: Job, device: str, args: Namespace) -> None:
 
 
 def _worker(
-    local_rank: int, job: Job, device: str, url: str, first_rank: int, world_size: int, errors: SimpleQueue
+    local_rank: int,
+    job: Job,
+    device: str,
+    url: str,
+    first_rank: int,
+    world_size: int,
+    threads: int,
+    errors: SimpleQueue,
 ) -> None:
+    torch.set_num_threads(threads)
     try:
         _join(job, device, url, local_rank, first_rank + local_rank, world_size)
     except UserError as error:

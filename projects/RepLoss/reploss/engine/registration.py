@@ -22,26 +22,29 @@ def register_datasets(cfg: CfgNode, names: tuple[str, ...] | None = None) -> Non
     """
     names = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST) if names is None else names
     ours = split_readers(cfg)
-    classes: list[list[str]] = []
+    expected, first = cfg.MODEL.ROI_HEADS.NUM_CLASSES, None
     for name in dict.fromkeys(names):
         if name in ours or name not in DatasetCatalog:
-            classes.append(_register(cfg, name, read_split(cfg, name)))
-            if len(classes[0]) > 1 and classes[-1] != classes[0]:
-                raise UserError(
-                    f"{name} has the classes {classes[-1]}, but an earlier data set has {classes[0]}; "
-                    "give their annotations the same categories"
-                )
+            _register(cfg, name, read_split(cfg, name))
+        classes = MetadataCatalog.get(name).get("thing_classes")
+        if classes is None:
+            continue
+        first = first or classes
+        if len(classes) != expected:
+            raise UserError(
+                f"{name} has the classes {', '.join(classes)}, but MODEL.ROI_HEADS.NUM_CLASSES is "
+                f"{expected}; set it to {len(classes)}, or choose with DATASETS.CLASSES"
+            )
+        if len(classes) > 1 and classes != first:
+            raise UserError(
+                f"{name} has the classes {classes}, but {names[0]} has {first}; make them the same"
+            )
 
 
-def _register(cfg: CfgNode, name: str, split: Split) -> list[str]:
+def _register(cfg: CfgNode, name: str, split: Split) -> None:
     annotations = split.annotations
     classes = scored_classes(annotations, cfg.DATASETS.CLASSES, several=True)
     class_names = [annotations.class_names[index] for index in classes]
-    if len(classes) != cfg.MODEL.ROI_HEADS.NUM_CLASSES:
-        raise UserError(
-            f"{name} has the classes {', '.join(class_names)}, but MODEL.ROI_HEADS.NUM_CLASSES is "
-            f"{cfg.MODEL.ROI_HEADS.NUM_CLASSES}; set it to {len(classes)}, or choose with DATASETS.CLASSES"
-        )
     missing = [file for file in annotations.file_names if not (split.images / file).is_file()]
     if missing:
         raise UserError(
@@ -61,7 +64,6 @@ def _register(cfg: CfgNode, name: str, split: Split) -> list[str]:
     DatasetCatalog.register(name, partial(_records, split, classes, is_target))
     category_ids = [annotations.category_ids[index] for index in classes]
     MetadataCatalog.get(name).set(thing_classes=class_names, category_ids=category_ids, crowd_split=split)
-    return class_names
 
 
 def _records(split: Split, classes: list[int], is_target: np.ndarray) -> list[dict[str, Any]]:

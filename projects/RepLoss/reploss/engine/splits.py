@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -13,10 +14,17 @@ from reploss.datasets import Annotations
 from reploss.errors import UserError
 from reploss.metrics import Protocol, get_protocol
 
+NEW_CALTECH_FOLDERS = {
+    "train": "anno_train_1xnew",
+    "train10x": "anno_train10x_alignedby_RotatedFilters",
+    "test": "anno_test_1xnew",
+}
+
 
 @dataclass(frozen=True)
 class Split:
-    """
+    """One split's annotations, images and rules.
+
     Attributes:
         images: the folder that the annotations' file names start from.
         is_validation: whether a checkpoint may be chosen by its score here. Never true of a test set.
@@ -52,22 +60,74 @@ def _citypersons(split: str) -> Split:
     return Split(datasets.read_citypersons(path), images, protocol, is_validation=split == "val")
 
 
+def _caltech(folder: str, split: str) -> Split:
+    """Caltech, ETH or INRIA, whose folder is named as its protocol is."""
+    annotations = datasets.read_caltech(_find("annotations", f"{folder}/annotations"), split)
+    return Split(annotations, _frames(folder, split), get_protocol(folder))
+
+
+def _caltech_new(split: str) -> Split:
+    names = (NEW_CALTECH_FOLDERS[split], f"new_annotations_{split}.json")
+    path = _find("new Caltech annotations", *(f"caltech/{name}" for name in names))
+    return Split(
+        datasets.read_caltech_new(path, split), _frames("caltech", split), get_protocol("caltech_new")
+    )
+
+
+def _frames(folder: str, split: str) -> Path:
+    videos = _find("videos", folder)
+    if not (videos / "images").is_dir():
+        raise UserError(f"no frames in {videos / 'images'}; run `reploss prepare {videos} --splits {split}`")
+    return videos / "images"
+
+
+def _voc(year: int, split: str) -> Split:
+    folder = _find(f"VOC {year}", f"VOC{year}", f"VOCdevkit/VOC{year}")
+    return Split(datasets.read_voc(folder, split), folder / "JPEGImages", get_protocol("voc"), split == "val")
+
+
+def _crowdhuman(split: str) -> Split:
+    name = f"annotation_{split}.odgt"
+    path = _find("CrowdHuman annotations", f"crowdhuman/{name}", f"CrowdHuman/{name}")
+    annotations = datasets.read_crowdhuman(path)
+    return Split(annotations, path.parent / "Images", get_protocol("crowdhuman"), split == "val")
+
+
 def _custom(custom: CfgNode, split: str) -> Split:
-    paths = custom[split.upper()]
-    for key, path in paths.items():
-        if not path or not Path(path).expanduser().exists():
-            problem = f"is {path}, which does not exist" if path else "is empty"
+    given, protocol = custom[split.upper()], get_protocol(custom.PROTOCOL)
+    for key, text in given.items():
+        if not text or not Path(text).expanduser().exists():
+            problem = f"is {text}, which does not exist" if text else "is empty"
             raise UserError(f"DATASETS.CUSTOM.{split.upper()}.{key} {problem}; set it to your data's path")
-    annotations = datasets.read_coco(Path(paths.ANNOTATIONS).expanduser())
-    return Split(annotations, Path(paths.IMAGES).expanduser(), get_protocol(custom.PROTOCOL), split == "val")
+    path = Path(given.ANNOTATIONS).expanduser()
+    if path.suffix.lower() == ".json":
+        annotations = datasets.read_coco(path)
+    else:
+        # A folder in Caltech's or VOC's layout holds all its splits.
+        holds_splits = path.is_dir() and protocol.name not in ("citypersons", "crowdhuman", "eth")
+        name = f"inria_{split}" if protocol.name == "inria" else split
+        annotations = datasets.read_annotations(path, protocol.name, name if holds_splits else None)
+    return Split(annotations, Path(given.IMAGES).expanduser(), protocol, split == "val")
 
 
 def split_readers(cfg: CfgNode) -> dict[str, Callable[[], Split]]:
     """For each split's name, the function that reads it."""
-    readers: dict[str, Callable[[], Split]] = {}
+    readers: dict[str, Callable[[], Split]] = {
+        "eth": partial(_caltech, "eth", "eth"),
+        "inria_train": partial(_caltech, "inria", "inria_train"),
+        "inria_test": partial(_caltech, "inria", "inria_test"),
+        "crowdhuman_train": partial(_crowdhuman, "train"),
+        "crowdhuman_val": partial(_crowdhuman, "val"),
+        "voc_2007_test": partial(_voc, 2007, "test"),
+    }
     for split in ("train", "val", "test"):
         readers[f"citypersons_{split}"] = partial(_citypersons, split)
         readers[f"custom_{split}"] = partial(_custom, cfg.DATASETS.CUSTOM, split)
+    for split in NEW_CALTECH_FOLDERS:
+        readers[f"caltech_{split}"] = partial(_caltech, "caltech", split)
+        readers[f"caltech_new_{split}"] = partial(_caltech_new, split)
+    for year, split in product((2007, 2012), ("train", "val", "trainval")):
+        readers[f"voc_{year}_{split}"] = partial(_voc, year, split)
     return readers
 
 

@@ -78,6 +78,8 @@ class Repulsion(nn.Module):
 
     def forward(self, rois: SampledRoIs, targets: list[Instances]) -> dict[str, Tensor]:
         people = [people_with_ignored(each) for each in targets] if self.repel_ignored_people else targets
+        # The kernel applies the larger weight for free, so equal weights take no further launch.
+        scale = max(self.alpha, self.beta)
         rep_gt, rep_box = repulsion_loss(
             self.decode(rois.deltas, rois.boxes),
             stack_padded([each.gt_boxes.tensor for each in people]),
@@ -86,9 +88,13 @@ class Repulsion(nn.Module):
             gt_classes=stack_padded([each.gt_classes for each in people]) if self.num_classes > 1 else None,
             sigma_gt=self.sigma_gt,
             sigma_box=self.sigma_box,
-            image_weights=rois.image_weights,
+            image_weights=rois.image_weights(scale),
             reduction="sum",
             backend=self.backend,
         )
         terms = (("loss_rep_gt", self.alpha, rep_gt), ("loss_rep_box", self.beta, rep_box))
-        return {name: term * weight for name, weight, term in terms if weight}
+        return {
+            name: term if weight == scale else term * (weight / scale)
+            for name, weight, term in terms
+            if weight
+        }

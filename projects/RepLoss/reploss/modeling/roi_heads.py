@@ -130,12 +130,12 @@ class RepLossROIHeads(StandardROIHeads):
             if self.repulsion is not None:
                 losses.update(self.repulsion(batch, targets))
             if self.compactness_weight:
-                losses["loss_com"] = self.compactness_weight * compactness_loss(
+                losses["loss_com"] = compactness_loss(
                     batch.deltas - batch.by_image(self._target_deltas(rois)),
                     batch.target_index,
                     max(len(people) for people in targets),
                     beta=self.box_predictor.smooth_l1_beta,
-                    image_weights=batch.image_weights,
+                    image_weights=batch.image_weights(self.compactness_weight),
                     reduction="sum",
                     backend=self.backend,
                 )

@@ -33,26 +33,32 @@ def of_class(values: Tensor, classes: Tensor) -> Tensor:
 
 
 class SampledRoIs:
-    """
+    """The RoIs, padded with background to the same number in every image.
+
     Attributes:
         boxes: [B, N, 4] the RoIs.
         deltas: [B, N, 4] the predicted deltas of each RoI's class.
         target_index: [B, N] each positive's person; -1 elsewhere.
-        image_weights: [B] each image's positives over the batch's RoIs. Detectron2 divides its box loss by
-            RoIs and the papers by positives, so these weights keep the papers' balance between the terms.
     """
 
     def __init__(self, rois: list[Instances], deltas: Tensor, background: int) -> None:
         fields = [each.get_fields() for each in rois]
-        self.counts = [each["gt_classes"].shape[0] for each in fields]
-        classes = stack_padded([each["gt_classes"] for each in fields], background)
+        labels = [each["gt_classes"] for each in fields]
+        # An image without people has no index; its classes, all masked as background, fill the place.
+        indices = [each.get("gt_index", each["gt_classes"]) for each in fields]
+        classes, index = stack_padded(labels + indices, background).chunk(2)
+        self.counts = [each.shape[0] for each in labels]
         self.boxes = stack_padded([each["proposal_boxes"].tensor for each in fields])
         self.deltas = of_class(self.by_image(deltas), classes)
-
-        # An image without people has no index; its classes, all masked as background, fill the place.
-        index = stack_padded([each.get("gt_index", each["gt_classes"]) for each in fields])
         self.target_index = index.masked_fill_(classes == background, -1)
-        self.image_weights = (classes != background).sum(dim=1) / max(sum(self.counts), 1)
+        self._positives = (classes != background).sum(dim=1)
+
+    def image_weights(self, scale: float) -> Tensor:
+        """[B] `scale` times each image's positives over the batch's RoIs.
+
+        Detectron2 divides its box loss by RoIs and the papers by positives, so this keeps their balance.
+        """
+        return self._positives * (scale / max(sum(self.counts), 1))
 
     def by_image(self, rows: Tensor) -> Tensor:
         """[R, C] -> [B, N, C]."""

@@ -1,0 +1,2 @@
+_BASE_: [../Models/R50.yaml, Base.yaml]
+OUTPUT_DIR: output/Caltech/reploss_R50

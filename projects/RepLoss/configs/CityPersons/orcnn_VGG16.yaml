@@ -1,0 +1,7 @@
+_BASE_: baseline_VGG16.yaml
+OUTPUT_DIR: output/CityPersons/orcnn_VGG16
+MODEL:
+  ORCNN:
+    RPN_COMPACTNESS_WEIGHT: 1.0
+    HEAD_COMPACTNESS_WEIGHT: 1.0
+    PART_POOLING: True

@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""Trains a small RepLoss detector on generated crowds and scores it. Nothing is downloaded."""
+
+import sys
+
+from reploss.demo.run import main
+
+if __name__ == "__main__":
+    sys.exit(main())
