@@ -13,4 +13,5 @@ dependencies:
   - pytest
   - ruff
   - types-pyyaml
+  - types-tabulate
   - pip

@@ -63,7 +63,7 @@ def gather_positives(
         box = load_box(values + corners, 1, positive)
         if FOR_REPULSION:
             label = tl.load(
-                classes + image * targets + target, positive & (target < targets) & (has_classes != 0), 0
+                classes + image * targets + target, positive & (target < targets * has_classes), 0
             )
             proposal = box
             if has_proposals != 0:

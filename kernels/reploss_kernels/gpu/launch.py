@@ -27,7 +27,7 @@ class Kernel:
     def __init__(self, function: Any, warps: int, registers: int = 128, **constants: int) -> None:
         self.function = function
         # Without a stated ceiling, ptxas may spill a register or two to reach a round number.
-        self.options = {"num_warps": warps, "maxnreg": registers}
+        self.options = {"num_warps": warps, "maxnreg": registers, "enable_fp_fusion": True}
         self.constants = {name: constants[name] for name in function.arg_names if name in constants}
         self.compiled: dict[tuple[int, torch.dtype], Any] = {}
 

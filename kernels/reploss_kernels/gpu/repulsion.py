@@ -55,7 +55,7 @@ def _find_neighbours(
     while start < truths:
         index = start + tl.arange(0, COLUMNS)[None, :]
         other = load_box(truth + 4 * index, 1, index < truths)
-        other_label = tl.load(classes + index, (index < truths) & (has_classes != 0), 0).to(tl.int32)
+        other_label = tl.load(classes + index, index < truths * has_classes, 0).to(tl.int32)
         iou = formulas.neighbour_iou(proposal, other, (index != target) & (other_label == label))
         nearest = tl.where(iou > best, index, nearest)
         # A fault outranks every IoU, so the maximum below carries it for nothing.
