@@ -79,8 +79,9 @@ def _short_names(paths: Sequence[str]) -> list[str]:
     """The files' stems; or, where those repeat, the parts of the paths that differ; or numbers."""
     resolved = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
     stems = [path.name if path.is_dir() else path.stem for path in resolved]
-    shared = set.intersection(*(set(path.parts) for path in resolved))
-    differing = ["/".join(part for part in path.parts if part not in shared) for path in resolved]
+    parts = [(*path.parent.parts, stem) for path, stem in zip(resolved, stems, strict=True)]
+    shared = set.intersection(*map(set, parts))
+    differing = ["/".join(part for part in each if part not in shared) for each in parts]
     numbered = [f"{stem} ({number})" for number, stem in enumerate(stems, 1)]
     names = next(
         names for names in (stems, differing, numbered) if len(set(filter(None, names))) == len(paths)

@@ -1,5 +1,6 @@
 """Caltech's annotations and results, and ETH's and INRIA's, which share their layout."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -174,6 +175,8 @@ def _read_bbgt(path: Path) -> list[list[float]]:
             *geometry, ignore, angle = [*map(float, fields[1:]), 0.0, 0.0][:11]
         except ValueError as error:
             raise UserError(f"{path}: line {number}: {error}") from None
+        if not all(map(math.isfinite, (*geometry, ignore))) or min(geometry[2:4]) < 0:
+            raise UserError(f"{path}: line {number}: a value is not finite, or a size is negative")
         if angle:
             raise UserError(f"{path}: line {number}: rotated boxes are not supported")
         if fields[0] in _LABELS:

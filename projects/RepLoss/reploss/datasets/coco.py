@@ -1,6 +1,7 @@
 """COCO-style annotations, the CityPersons evaluator's variant of them, and COCO results lists."""
 
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -9,6 +10,8 @@ from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode
 from reploss.datasets.structures import Annotations, Detections, visible_share
 from reploss.errors import UserError
 from reploss.files import PathLike, read_text, write_atomically
+
+_CategoryId = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -22,7 +25,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     bbox: Box
-    category_id: int = 1
+    category_id: _CategoryId = 1
     vis_bbox: Box | None = None
     ignore: bool | int | None = 0
     iscrowd: bool | int | None = 0
@@ -31,7 +34,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _Category(msgspec.Struct):
-    id: int
+    id: _CategoryId
     name: str
 
 
@@ -45,7 +48,7 @@ class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     bbox: Box
     score: float
-    category_id: int | None = None
+    category_id: _CategoryId | None = None
 
 
 def read_coco(path: PathLike) -> Annotations:

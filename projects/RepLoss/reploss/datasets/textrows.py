@@ -1,5 +1,6 @@
 """Text files of one detection a row, as scripts and spreadsheets write them."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from reploss.files import PathLike, read_text
 XYWH_COLUMNS = ("id", "x", "y", "w", "h", "score")
 
 _MAX_TITLE_LINES = 20
+_SEPARATORS = (";", "\t", ",", None)  # None stands for any run of white space.
+_FILLER = " \t,;"
 _SPELLINGS = {
     "id": "id image imageid img imgid imagename file filename frame frameid",
     "x": "x x1 xmin left bboxx",
@@ -56,59 +59,72 @@ def read_text_detections(path: PathLike) -> Detections:
 
 def read_rows(path: Path, usual: Sequence[str], *, text_ids: bool = False) -> Rows:
     """Read columns split by spaces, tabs, commas or semicolons, in the `usual` order or a header's."""
-    text = read_text(path).replace('"', "")
-    # Spreadsheets separate with semicolons where the comma is the decimal mark.
-    semicolons = re.search(r"\d *; *-?\d", text[:10_000])
-    spaced = text.replace(",", ".").replace(";", " ") if semicolons else text.replace(",", " ")
-    lines = spaced.splitlines()
-    start, roles = _find_header(path, text.splitlines()[:_MAX_TITLE_LINES] if lines else [], usual)
-    body = lines[start:]
-
-    def numbered() -> list[tuple[int, list[str]]]:
-        split = ((number, line.partition("#")[0].split()) for number, line in enumerate(body, start + 1))
-        return [(number, fields) for number, fields in split if fields]
-
+    lines = read_text(path).splitlines()
+    start, roles = _find_header(path, lines[:_MAX_TITLE_LINES], usual)
+    numbers = [at + 1 for at in range(start, len(lines)) if lines[at].lstrip(_FILLER)[:1] not in ("", "#")]
+    body = [lines[number - 1] for number in numbers]
+    if body and not start:  # fprintf often leaves a separator at the end of each row.
+        body = [line.strip().rstrip(_FILLER) for line in body]
     is_text = [not role or (role == "id" and text_ids) for role in roles]
     dtype = np.dtype([(str(column), object if flag else float) for column, flag in enumerate(is_text)])
     table = np.zeros(0, dtype)
-    if any(line.partition("#")[0].strip() for line in body):
+    if body:
+        separator = next((each for each in _SEPARATORS if len(_split(body[0], each)) >= len(roles)), ",")
+        if len(_split(body[0], separator)) < len(roles):  # Commas and spaces are mixed.
+            body, separator = [line.replace(",", " ") for line in body], None
+        elif separator in (";", "\t"):  # There, a comma in a number is the decimal mark.
+            body = [_with_decimal_points(line, separator, is_text) if "," in line else line for line in body]
         try:
-            table = np.loadtxt(body, dtype, ndmin=1)
+            table = np.loadtxt(body, dtype, comments=None, delimiter=separator, ndmin=1, quotechar='"')
         except ValueError as error:
-            for number, fields in numbered():
-                _check_row(f"{path}: line {number}", fields, roles, is_text)
+            for number, line in zip(numbers, body, strict=True):
+                _check_row(f"{path}: line {number}", _split(line, separator), roles, is_text)
             raise UserError(f"{path}: {error}") from None
     columns = {role: table[str(column)] for column, role in enumerate(roles) if role}
-    return Rows(columns, lambda row: f"{path}: line {numbered()[row][0]}")
+    return Rows(columns, lambda row: f"{path}: line {numbers[row]}")
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return line.split()
+    return [
+        field.strip() for field in next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
+    ]
+
+
+def _with_decimal_points(line: str, separator: str, is_text: Sequence[bool]) -> str:
+    first, found, rest = line.partition(separator)
+    return (first if is_text[0] else first.replace(",", ".")) + found + rest.replace(",", ".")
 
 
 def _find_header(path: Path, lines: Sequence[str], usual: Sequence[str]) -> tuple[int, Sequence[str]]:
     """The line where rows start, past any title and header, and each column's role ("" if it has none)."""
     for index, line in enumerate(lines):
-        names = [name.strip() for name in re.split(r"[,;\t]", line.strip("#% "))]
-        names = list(filter(None, names)) if len(names) > 1 else names[0].split()
-        numbers = sum(map(_is_number, names))
-        if numbers >= len(usual) - 1:
+        if sum(map(_is_number, re.split(r'[\s,;"]+', line))) >= len(usual) - 1:
             break
-        if numbers or len(names) < len(usual):
+        splits = (_split(line.lstrip("#% "), separator) for separator in _SEPARATORS)
+        names = next((names for names in splits if len(names) >= len(usual)), [])
+        if any(map(_is_number, names)):
             continue
         roles = [_ROLES.get(re.sub(r"\W|_", "", name.lower()), "") for name in names]
         named = list(filter(None, roles))
         if len(set(named)) == len(named) and any(complete <= set(named) for complete in _COMPLETE):
             return index + 1, roles
-        if line.lstrip().startswith("#"):
+        if len(named) < 2 or line.lstrip().startswith("#"):
             continue
-        if len(roles) == len(usual) and all(role in ("", at) for role, at in zip(roles, usual, strict=True)):
-            if named:
-                return index + 1, usual
-        elif len(named) > 1:
-            raise UserError(f"{path}: line {index + 1}: the header must name the columns {', '.join(usual)}")
+        # Unknown names will do for the image and the score, but not for the box: cx is not x.
+        if len(roles) == len(usual) and all(
+            role == wanted or (not role and wanted in ("id", "score"))
+            for role, wanted in zip(roles, usual, strict=True)
+        ):
+            return index + 1, usual
+        raise UserError(f"{path}: line {index + 1}: the header must name the columns {', '.join(usual)}")
     return 0, usual
 
 
 def _is_number(field: str) -> bool:
     try:
-        float(field.replace(",", "."))
+        float(field)
     except ValueError:
         return False
     return True

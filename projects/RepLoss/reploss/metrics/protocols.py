@@ -96,6 +96,8 @@ def _parse_bounds(text: str) -> Subset:
             parsed = (INF, 0)
         if key not in bounds or not 0 <= parsed[0] <= parsed[1]:
             raise UserError(f"subset {text!r}: write height=LOW:HIGH or visibility=LOW:HIGH, not {part!r}")
+        if key == "visibility" and 1 < parsed[0] < INF:
+            raise UserError(f"subset {text!r}: visibility is a share from 0 to 1, not a percentage")
         bounds[key] = parsed
     return Subset(text, bounds["height"], bounds["visibility"])
 

@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+
+from reploss.datasets import Annotations, Detections
+from reploss.errors import UserError
+from reploss.metrics import Subset, evaluate, format_table, get_protocol
+from tests.datasets.samples import A, B, F
+from tests.metrics.oracle import random_scene
+
+TRUTH = Annotations.from_arrays([1, 2, 3], [0, 0], [A, B], visible_boxes=[A, B])
+
+
+def found(ids, categories=None):
+    return Detections(ids, [A] * len(ids), [0.5] * len(ids), categories)
+
+
+@pytest.mark.parametrize(
+    ("detections", "message"),
+    [
+        (found([1, 0, 2]), r"detection 2: the image id 0 .*off by one \(add 1"),
+        (found([2, 4]), r"detection 2: the image id 4 .*off by one \(subtract 1"),
+        (found([1, 1, 77]), "detection 3: the image id 77 .* from 1 to 3$"),
+        (found(["x.png"]), "the image id 'x.png' is not in"),
+        (found([1, 1], [1, 0]), r"detection 2: the category id 0 matches nothing.*expected 1 \(pedestrian\)"),
+        (found([1] * 100_001), "100,001 detections, past the limit"),
+    ],
+)
+def test_detections_that_do_not_fit_the_annotations_are_refused(detections, message):
+    with pytest.raises(UserError, match=message):
+        evaluate(TRUTH, detections)
+
+
+def test_a_number_is_never_taken_for_a_file_name():
+    annotations = Annotations.from_arrays([1, 2], [0], [A], file_names=["7.jpg", "8.jpg"])
+    with pytest.raises(UserError, match="the image id 7 is not in"):
+        evaluate(annotations, found(["7"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"protocol": "coco"}, "unknown protocol"),
+        ({"subsets": ["tiny"]}, "no subset 'tiny'; choose from reasonable"),
+        ({"subsets": "reasonable"}, "lists of names"),
+        ({"subsets": ["height=9:1"]}, "LOW:HIGH"),
+        ({"subsets": ["width=1:9"]}, "LOW:HIGH"),
+        ({"subsets": ["visibility=65:100"]}, "from 0 to 1"),
+        ({"iou": 50}, "at most 1"),
+        ({"iou": float("nan")}, "at most 1"),
+        ({"classes": ["dog"]}, "no class 'dog'"),
+    ],
+)
+def test_wrong_options_are_refused(options, message):
+    with pytest.raises(UserError, match=message):
+        evaluate(TRUTH, found([1]), **options)
+
+
+def test_bounds_may_be_written_out():
+    text = "height=50:,visibility=:0.65"
+    assert get_protocol("caltech").subset(text) == Subset(text, (50, np.inf), (0, 0.65))
+
+
+def test_a_subset_without_targets_has_a_reason_and_no_number():
+    evaluation = evaluate(TRUTH, found([1]), subsets=["Reasonable", "heavy"])
+    subsets = json.loads(json.dumps(evaluation.to_dict(), allow_nan=False))["subsets"]
+    assert subsets["reasonable"] == {
+        "mr": pytest.approx(50),
+        "targets": 2,
+        "height": [50, None],
+        "visibility": [0.65, None],
+    }
+    assert (subsets["heavy"]["mr"], subsets["heavy"]["reason"]) == (None, "no annotation is a target")
+    assert format_table(evaluation).splitlines()[3].split() == ["reasonable", "50+", "0.65+", "2", "50.00"]
+
+
+def test_the_order_of_images_in_the_detections_does_not_matter():
+    annotations, detections = random_scene(3, images=20)
+    order = np.argsort(-detections.image_ids, kind="stable")
+    reordered = Detections(detections.image_ids[order], detections.boxes[order], detections.scores[order])
+    assert evaluate(annotations, reordered).to_dict() == evaluate(annotations, detections).to_dict()
+
+
+def test_a_threshold_never_parts_equal_scores():
+    detections = Detections([1] * 4, [A, F, B, F], [0.9, 0.8, 0.5, 0.5])
+    curve = evaluate(TRUTH, detections).subsets["reasonable"].curve
+    assert [curve.threshold_for(fppi) for fppi in (0, 0.34, 0.67)] == [0.9, 0.8, 0.5]
+    assert [curve.miss_rate_at(fppi) for fppi in (0, 0.34)] == [50, 0]
