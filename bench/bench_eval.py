@@ -3,7 +3,7 @@
     python bench/bench_eval.py --gt val_gt.json --dt results.json --official evaluation/eval_script
     python bench/bench_eval.py --caltech-gt data-USA --caltech-dt data-USA/res/ACF++
 
-The official script is not part of this project: give the folder of your copy.
+The official script is not part of this project: give the folder of a copy that runs under this Python.
 """
 
 import argparse
@@ -36,15 +36,13 @@ OFFICIAL_SUBSETS = ["reasonable", "small", "heavy", "all"]
 LARGE_PER_IMAGE = 300
 REPLOSS = [sys.executable, "-m", "reploss.cli", "eval", "--json"]
 
-# Run in a process of its own: the script is written for Python 2 and an old NumPy, which need three names.
+# Calls the user's copy in its own process, loading the files once where the official demo does so four times.
 OFFICIAL_DRIVER = """
 import contextlib, io, json, sys, time
 import numpy as np
 folder, gt, dt = sys.argv[1:]
 sys.path.insert(0, folder)
 import coco, eval_MR_multisetup
-coco.unicode, np.float, linspace = str, float, np.linspace
-np.linspace = lambda start, stop, count, **options: linspace(start, stop, int(count), **options)
 scores, seconds = [], 0
 with contextlib.redirect_stdout(io.StringIO()):
     truth = coco.COCO(gt)
@@ -54,7 +52,8 @@ with contextlib.redirect_stdout(io.StringIO()):
         scorer = eval_MR_multisetup.COCOeval(truth, results, "bbox")
         scorer.evaluate(subset)
         scorer.accumulate()
-        scores.append(100 * np.exp(np.log(1 - scorer.eval["TP"]).mean()))
+        recalls = scorer.eval["TP"][scorer.eval["TP"] >= 0]
+        scores.append(100 * np.exp(np.log(1 - recalls).mean()))
         seconds += time.perf_counter() - start
 print(json.dumps({"mr": scores, "seconds": seconds}))
 """
