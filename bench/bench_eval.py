@@ -36,7 +36,7 @@ OFFICIAL_SUBSETS = ["reasonable", "small", "heavy", "all"]
 LARGE_PER_IMAGE = 300
 REPLOSS = [sys.executable, "-m", "reploss.cli", "eval", "--json"]
 
-# Calls the user's copy in its own process, loading the files once where the official demo does so four times.
+# Calls the user's copy in its own process. It overwrites the ignore flags, so each subset loads afresh.
 OFFICIAL_DRIVER = """
 import contextlib, io, json, sys, time
 import numpy as np
@@ -45,9 +45,9 @@ sys.path.insert(0, folder)
 import coco, eval_MR_multisetup
 scores, seconds = [], 0
 with contextlib.redirect_stdout(io.StringIO()):
-    truth = coco.COCO(gt)
-    results = truth.loadRes(dt)
     for subset in range(4):
+        truth = coco.COCO(gt)
+        results = truth.loadRes(dt)
         start = time.perf_counter()
         scorer = eval_MR_multisetup.COCOeval(truth, results, "bbox")
         scorer.evaluate(subset)
