@@ -1,6 +1,8 @@
 """Readers that turn each benchmark's files into `Annotations` and `Detections`. No torch is imported."""
 
-from reploss.datasets.caltech import CALTECH_SPLITS, read_caltech, read_caltech_new, read_caltech_results
+from reploss.datasets.caltech import read_caltech, read_caltech_new
+from reploss.datasets.caltech_layout import CALTECH_SPLITS
+from reploss.datasets.caltech_results import read_caltech_results
 from reploss.datasets.citypersons import list_citypersons_images, read_citypersons
 from reploss.datasets.coco import read_coco, read_coco_results, write_coco_results
 from reploss.datasets.crowdhuman import read_crowdhuman, read_crowdhuman_results

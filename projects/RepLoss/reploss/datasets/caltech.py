@@ -1,79 +1,23 @@
-"""Caltech's annotations and results, and ETH's and INRIA's, which share their layout."""
+"""Caltech's original and new annotations, and ETH's and INRIA's."""
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from reploss.datasets.caltech_layout import Split, find_videos, get_split, parse_frame
 from reploss.datasets.coco import read_coco
 from reploss.datasets.matfile import open_mat
-from reploss.datasets.structures import Annotations, Detections, Floats, visible_share, whole_numbers
-from reploss.datasets.textrows import XYWH_COLUMNS, read_rows
+from reploss.datasets.structures import Annotations, Floats, visible_share
 from reploss.errors import UserError
 from reploss.files import PathLike, files_in, read_text
 
-Video = tuple[int, int]
-"""The numbers of a set and of a video in it."""
-
-
-@dataclass(frozen=True)
-class Split:
-    """Which sets belong to a split, and which of their frames: step - 1, 2 step - 1, ..., from 0."""
-
-    sets: range
-    step: int
-    suffix: str = ".jpg"
-    image_size: tuple[int, int] = (640, 480)
-
-    def file_name(self, video: Video, frame: int) -> str:
-        return f"{_video_name(video)}/I{frame:05d}{self.suffix}"
-
-
-CALTECH_SPLITS = {
-    "train": Split(range(6), 30),
-    "train10x": Split(range(6), 3),
-    "test": Split(range(6, 11), 30),
-    "eth": Split(range(3), 1, ".png"),
-    "inria_train": Split(range(1), 1, ".png", (0, 0)),
-    "inria_test": Split(range(1, 2), 1, ".png", (0, 0)),
-}
-
 _LABELS = ("person", "person?", "people", "ignore")  # The toolbox drops every other label.
-_VIDEO = re.compile(r"set(\d+)/v(\d+)", re.IGNORECASE)
-_FRAME = re.compile(r"set(\d+)[/_]v(\d+)[/_]i?(\d+)(\.\w+)*$", re.IGNORECASE)
 _BBGT_COLUMNS = {0: 10, 1: 10, 2: 11, 3: 12}
-
-
-def get_split(name: str) -> Split:
-    if name not in CALTECH_SPLITS:
-        raise UserError(f"unknown split {name!r}; choose from {', '.join(CALTECH_SPLITS)}")
-    return CALTECH_SPLITS[name]
-
-
-def find_videos(folder: Path, suffix: str, depth: int = 2) -> dict[Video, Path]:
-    """The files named `setNN/VNNN<suffix>` in or below a folder."""
-    found: dict[Video, Path] = {}
-    for path in files_in(folder, suffix, depth):
-        if match := _VIDEO.fullmatch(f"{path.absolute().parent.name}/{path.stem}"):
-            video = (int(match[1]), int(match[2]))
-            if video in found:
-                raise UserError(f"{path} and {found[video]} are both {_video_name(video)}; name one folder")
-            found[video] = path
-    return dict(sorted(found.items()))
-
-
-def _video_name(video: Video) -> str:
-    return f"set{video[0]:02d}/V{video[1]:03d}"
-
-
-def _parse_frame(name: str) -> tuple[Video, int] | None:
-    match = _FRAME.search(name)
-    return ((int(match[1]), int(match[2])), int(match[3])) if match else None
 
 
 def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
@@ -125,12 +69,12 @@ def read_caltech_new(path: PathLike, split: str = "test") -> Annotations:
     path, frames = Path(path), get_split(split)
     if not path.is_dir():
         annotations = read_coco(path)
-        parsed = [(name, _parse_frame(name)) for name in annotations.file_names]
+        parsed = [(name, parse_frame(name)) for name in annotations.file_names]
         return replace(annotations, file_names=[frames.file_name(*at) if at else name for name, at in parsed])
     files = sorted(
         (at, file)
         for file in files_in(path, ".txt", depth=2)
-        if (at := _parse_frame(file.as_posix())) and at[0][0] in frames.sets and not (at[1] + 1) % frames.step
+        if (at := parse_frame(file.as_posix())) and at[0][0] in frames.sets and not (at[1] + 1) % frames.step
     )
     if not files:
         raise UserError(
@@ -209,46 +153,3 @@ def _assemble(
         source=str(source),
         place=lambda row: f"{source}: frame {names[image_index[row]].rpartition('.')[0]}",
     )
-
-
-def read_caltech_results(folder: PathLike, annotations: Annotations) -> Detections:
-    """`setNN/VNNN.txt` files of frame (from 1), x, y, w, h, score, for every video of the annotations.
-
-    Rows of frames that are not scored are passed over.
-    """
-    folder = Path(folder)
-    scored: dict[Video, dict[int, int]] = defaultdict(dict)
-    for position, name in enumerate(annotations.file_names):
-        if not (at := _parse_frame(name)):
-            raise UserError(
-                f"{folder}: results by video need Caltech's frames, but an image is named {name!r}"
-            )
-        scored[at[0]][at[1] + 1] = position
-    files = find_videos(folder, ".txt")
-    for video in sorted(scored.keys() - files.keys()):
-        raise UserError(
-            f"{folder}: {_video_name(video)}.txt is missing; leave it empty if it has no detections"
-        )
-    for video in sorted(files.keys() - scored.keys()):
-        if min(scored)[0] <= video[0] <= max(scored)[0]:
-            raise UserError(f"{files[video]}: {annotations.source} has no annotations for this video")
-
-    step = min(min(positions) for positions in scored.values())
-    parts, all_frames = [], set()
-    for video, positions in scored.items():
-        rows = read_rows(files[video], XYWH_COLUMNS)
-        frames = whole_numbers(rows.columns["id"], "frame", rows.place)
-        checked = Detections(frames, rows.boxes, rows.columns["score"], place=rows.place)
-        for row in np.flatnonzero((frames < 1) | (frames > max(positions) + step)).tolist():
-            raise UserError(f"{rows.place(row)}: the video has no frame {frames[row]}; frames count from 1")
-        kept = np.flatnonzero(np.isin(frames, list(positions)))
-        image_ids = [annotations.image_ids[positions[frame]] for frame in frames[kept].tolist()]
-        parts.append(Detections(image_ids, checked.boxes[kept], checked.scores[kept]))
-        all_frames.update(frames.tolist())
-    if all_frames and not any(map(len, parts)):
-        shifted = {frame % step for frame in all_frames} in ({1}, {step - 1})
-        raise UserError(
-            f"{folder}: no row is of a scored frame ({step}, {2 * step}, ..., counting from 1); the first is "
-            f"{min(all_frames)}" + (", so the frames look off by one" if shifted else "")
-        )
-    return Detections.joined(parts, str(folder))

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from reploss.datasets.caltech import find_videos, read_caltech, read_caltech_new, read_caltech_results
+from reploss.datasets.caltech import read_caltech, read_caltech_new
+from reploss.datasets.caltech_layout import find_videos
+from reploss.datasets.caltech_results import read_caltech_results
 from reploss.datasets.citypersons import read_citypersons
 from reploss.datasets.coco import read_coco, read_coco_results
 from reploss.datasets.crowdhuman import read_crowdhuman, read_crowdhuman_results

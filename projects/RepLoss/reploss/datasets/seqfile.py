@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from reploss.datasets.caltech import find_videos, get_split
+from reploss.datasets.caltech_layout import find_videos, get_split
 from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
 
