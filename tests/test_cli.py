@@ -7,7 +7,7 @@ import pytest
 
 from reploss import cli
 from reploss.metrics import PROTOCOLS
-from tests.datasets.samples import A, B, coco, result, seq, write
+from tests.datasets.samples import A, B, coco, jpeg, result, seq, write
 
 
 @pytest.fixture
@@ -101,10 +101,10 @@ def test_report_tells_files_of_one_name_apart(files, capsys):
 
 
 def test_prepare_finds_the_data_sets_folder(tmp_path, monkeypatch, capsys):
-    write(tmp_path / "caltech/set06/V000.seq", seq([b"jpeg"] * 30))
+    write(tmp_path / "caltech/set06/V000.seq", seq([jpeg(b"")] * 30))
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
     status, _, err = run(capsys, "prepare")
-    assert (status, (tmp_path / "caltech/images/set06/V000/I00029.jpg").read_bytes()) == (0, b"jpeg")
+    assert (status, (tmp_path / "caltech/images/set06/V000/I00029.jpg").read_bytes()) == (0, jpeg(b""))
     assert "Extracting" in err
 
 

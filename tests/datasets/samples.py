@@ -61,6 +61,11 @@ def write_vbb(path, frames, labels, compress=True):
     scipy.io.savemat(str(path), {"A": record}, appendmat=False, do_compression=compress)
 
 
+def jpeg(content):
+    """Bytes that begin and end as a JPEG does."""
+    return b"\xff\xd8" + content + b"\xff\xd9"
+
+
 def seq(frames, image_format=102, padded=False):
     header = bytearray(1024)
     header[:4] = b"\xed\xfe\0\0"

@@ -48,6 +48,18 @@ def test_splits_pick_their_sets_frames_and_labels(tmp_path, compress):
     assert read_annotations(tmp_path, "inria").file_names[0] == "set01/V000/I00000.png"
 
 
+@pytest.mark.parametrize("number", [0, 2, 1.5, np.inf])
+def test_an_object_without_a_label_is_refused(tmp_path, number):
+    write_vbb(tmp_path / "set00/V000.vbb", [[], [(number, A, UNOCCLUDED)]], ["person"])
+    with pytest.raises(UserError, match=r"V000\.vbb: .*frame 1 has the object .* no label"):
+        read_caltech(tmp_path, "eth")
+
+
+def test_a_lone_zero_stands_for_no_visible_box(tmp_path):
+    write_vbb(tmp_path / "set00/V000.vbb", [[(1, A, 0)]], ["person"])
+    assert read_caltech(tmp_path, "eth").visibility.tolist() == [np.inf]
+
+
 def test_eth_has_no_edge_rule(tmp_path):
     write_vbb(tmp_path / "set00/V000.vbb", [[(1, (0, 0, 40, 100), UNOCCLUDED)]], ["person"])
     annotations = read_annotations(tmp_path, "eth")

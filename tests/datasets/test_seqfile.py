@@ -3,9 +3,9 @@ from PIL import Image
 
 from reploss.datasets import extract_frames
 from reploss.errors import UserError
-from tests.datasets.samples import seq, write
+from tests.datasets.samples import jpeg, seq, write
 
-FRAMES = [b"frame %d" % number * (number + 1) for number in range(61)]
+FRAMES = [jpeg(b"frame %d" % number * (number + 1)) for number in range(61)]
 
 
 def test_a_real_video_gives_its_own_jpegs(real_data, tmp_path):
@@ -27,9 +27,11 @@ def test_each_split_gets_its_frames_byte_for_byte(tmp_path, padded):
 
 
 def test_png_videos_give_every_frame(tmp_path):
-    write(tmp_path / "set02/V000.seq", seq(FRAMES, image_format=1))
+    Image.new("L", (2, 2)).save(tmp_path / "frame.png")
+    frame = (tmp_path / "frame.png").read_bytes()
+    write(tmp_path / "set02/V000.seq", seq([frame] * 61, image_format=1))
     assert extract_frames(tmp_path, ["eth"], tmp_path / "out") == (61, 0)
-    assert (tmp_path / "out/set02/V000/I00000.png").read_bytes() == FRAMES[0]
+    assert (tmp_path / "out/set02/V000/I00000.png").read_bytes() == frame
     with pytest.raises(UserError, match=r"format 1 is not \.jpg"):
         extract_frames(tmp_path)
 
@@ -50,4 +52,7 @@ def test_other_files_are_refused(tmp_path):
         extract_frames(tmp_path)
     write(tmp_path / "set06/V000.seq", b"<html>" * 500)
     with pytest.raises(UserError, match="not a Norpix"):
+        extract_frames(tmp_path)
+    write(tmp_path / "set06/V000.seq", seq([]))
+    with pytest.raises(UserError, match="declares no frames"):
         extract_frames(tmp_path)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,17 +36,13 @@ def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
     names: list[str] = []
     image_index, labels, boxes = [], [], []
     for video, path in videos.items():
-        with open_mat(path, "a .vbb annotation") as variables:
-            record = variables["A"].records()[0]
-            object_labels = [cell.text().lower() for cell in record["objLbl"].cells()]
-            for number, cell in enumerate(record["objLists"].cells(frames.step - 1, frames.step), 1):
-                for entry in cell.records():
-                    label = object_labels[int(entry["id"].numbers().item()) - 1]
-                    if label in _LABELS:
-                        boxes.append([entry[field].numbers().reshape(4) for field in ("pos", "posv")])
-                        labels.append(label)
-                        image_index.append(len(names))
-                names.append(frames.file_name(video, number * frames.step - 1))
+        for frame, objects in _read_vbb(path, frames.step).items():
+            for label, box, visible_box in objects:
+                if label in _LABELS:
+                    boxes.append((box, visible_box))
+                    labels.append(label)
+                    image_index.append(len(names))
+            names.append(frames.file_name(video, frame))
     full, visible = np.array(boxes).reshape(-1, 2, 4).swapaxes(0, 1)
     unoccluded = ~visible.any(axis=1)
     return _assemble(
@@ -59,6 +55,26 @@ def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
         visibility=np.where(unoccluded, np.inf, visible_share(full, visible)),
         ignore=[label != "person" for label in labels],
     )
+
+
+def _read_vbb(path: Path, step: int) -> dict[int, list[tuple[str, Floats, Floats]]]:
+    """For frames step - 1, 2 step - 1, ..., each object's label, box and visible box."""
+    with open_mat(path, "a .vbb annotation") as variables:
+        record = variables["A"].records()[0]
+        labels = {number: cell.text().lower() for number, cell in enumerate(record["objLbl"].cells(), 1)}
+        cells = record["objLists"].cells(step - 1, step)
+        if len(cells) != record["nFrame"].numbers().item() // step:
+            raise ValueError("it does not hold the number of frames that it declares")
+        objects: dict[int, list[tuple[str, Floats, Floats]]] = {}
+        for frame, cell in zip(count(step - 1, step), cells):
+            objects[frame] = []
+            for entry in cell.records():
+                number, box, visible = (entry[field].numbers() for field in ("id", "pos", "posv"))
+                if number.item() not in labels:
+                    raise ValueError(f"frame {frame} has the object {number.item():g}, which has no label")
+                visible = visible if visible.any() else np.zeros(4)  # MATLAB lets a lone 0 stand for four.
+                objects[frame].append((labels[number.item()], box.reshape(4), visible.reshape(4)))
+    return objects
 
 
 def read_caltech_new(path: PathLike, split: str = "test") -> Annotations:

@@ -45,6 +45,11 @@ def _elements(data: memoryview) -> Iterator[tuple[int, memoryview]]:
         offset += size if kind == _COMPRESSED else (size + 7) & ~7
 
 
+def _require_count(count: int, shape: tuple[int, ...]) -> None:
+    if count != math.prod(shape):
+        raise ValueError(f"an array holds {count:,} values, but declares {math.prod(shape):,}")
+
+
 class Matrix:
     """One MATLAB value. Each accessor raises `ValueError` if the value is of another kind."""
 
@@ -78,15 +83,20 @@ class Matrix:
         return ""
 
     def cells(self, start: int = 0, step: int = 1) -> list["Matrix"]:
-        return [Matrix(content) for _, content in islice(self._open(_CELL)[1], start, None, step)]
+        shape, parts = self._open(_CELL)
+        cells = list(parts)
+        _require_count(len(cells), shape)
+        return [Matrix(content) for _, content in cells[start::step]]
 
     def records(self) -> list[dict[str, "Matrix"]]:
         """The entries of a struct array."""
-        parts = [content for _, content in self._open(_STRUCT)[1]]
+        shape, elements = self._open(_STRUCT)
+        parts = [content for _, content in elements]
         if not parts:
             return []
         width, packed, values = parts[0].cast("i")[0], bytes(parts[1]), parts[2:]
         names = [packed[at : at + width].split(b"\0")[0].decode() for at in range(0, len(packed), width)]
+        _require_count(len(values), (len(names), *shape))
         return [
             dict(zip(names, map(Matrix, values[at : at + len(names)]), strict=True))
             for at in range(0, len(values), len(names))

@@ -16,6 +16,7 @@ _HEADER_BYTES = 1024
 _MAGIC = b"\xed\xfe\0\0"
 _FORMAT_AND_COUNT_AT = 568
 _SUFFIXES = {102: ".jpg", 201: ".jpg", 1: ".png", 2: ".png"}
+_FIRST_AND_LAST_BYTES = {".jpg": (b"\xff\xd8", b"\xff\xd9"), ".png": (b"\x89PNG", b"IEND\xaeB`\x82")}
 
 
 def extract_frames(
@@ -50,7 +51,9 @@ def extract_frames(
             with path.open("rb") as file:
                 for frame, size in zip(range(max(targets, default=-1) + 1), _seek_frames(file), strict=False):
                     if frame in targets:
-                        write_atomically(targets[frame], file.read(size))
+                        write_atomically(
+                            targets[frame], _read_image(file, frame, size, targets[frame].suffix)
+                        )
                         bar.update()
     return to_write, total - to_write
 
@@ -65,6 +68,8 @@ def _frame_count(path: Path, suffix: str) -> int:
         raise UserError(
             f"{path}: image format {image_format} is not {suffix}; is --splits right for this set?"
         )
+    if not frames:
+        raise UserError(f"{path}: declares no frames; download it again")
     if frames * 12 > path.stat().st_size:
         raise UserError(f"{path}: too short for the {frames:,} frames that it declares; download it again")
     return frames
@@ -84,6 +89,18 @@ def _seek_frames(file: BinaryIO) -> Iterator[int]:
     for frame in count():
         size = uint32_at(offset)
         if not 4 < size <= min(end - offset, MAX_FRAME_BYTES):
-            raise UserError(f"{file.name}: frame {frame} is cut short or damaged; download the video again")
+            raise _damaged(file, frame)
         yield size - 4
         offset += size + trailer
+
+
+def _read_image(file: BinaryIO, frame: int, size: int, suffix: str) -> bytes:
+    """Check both ends, because a wrong stored length would otherwise be saved as a frame and then kept."""
+    image, (first, last) = file.read(size), _FIRST_AND_LAST_BYTES[suffix]
+    if not (image.startswith(first) and image.endswith(last)):
+        raise _damaged(file, frame)
+    return image
+
+
+def _damaged(file: BinaryIO, frame: int) -> UserError:
+    return UserError(f"{file.name}: frame {frame} is cut short or damaged; download the video again")

@@ -51,8 +51,9 @@ def _column(name: str, values: ArrayLike, rows: int, dtype: Any = None) -> NDArr
 
 def visible_share(boxes: Floats, visible_boxes: Floats) -> Floats:
     """Visible area over full area; 0 for a box without area, NaN without a visible box."""
-    area = boxes[:, 2] * boxes[:, 3]
-    return visible_boxes[:, 2] * visible_boxes[:, 3] / np.where(area > 0, area, np.inf)
+    with np.errstate(all="ignore"):  # Readers call this before absurd boxes are refused by name.
+        area = boxes[:, 2] * boxes[:, 3]
+        return visible_boxes[:, 2] * visible_boxes[:, 3] / np.where(area > 0, area, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
