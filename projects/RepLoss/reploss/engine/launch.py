@@ -3,6 +3,7 @@
 Detectron2 0.6's launcher needs CUDA and knows nothing of torchrun.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -34,6 +35,8 @@ def launch(job: Job, device: str, args: Namespace) -> None:
     else:
         if machines > 1 and args.dist_url == "auto":
             raise UserError("several machines need the first one's address, as --dist-url tcp://HOST:PORT")
+        # When one process fails, PyTorch warns as it ends each of the others, which buries the cause.
+        logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
         errors = multiprocessing.get_context("spawn").SimpleQueue()
         with tempfile.TemporaryDirectory() as folder:
             # One machine meets in a file, so that two runs on it never contend for a port.

@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
+from reploss.datasets import Annotations
 from reploss.engine.splits import Split, read_split, split_readers
 from reploss.errors import UserError
 from reploss.metrics import select_targets
@@ -41,9 +42,17 @@ def register_datasets(cfg: CfgNode, names: tuple[str, ...] | None = None) -> Non
             )
 
 
+def _learned_classes(cfg: CfgNode, annotations: Annotations) -> list[int]:
+    """A detector of one class passes over categories that have no objects, such as CrowdHuman's "mask"."""
+    used = np.unique(annotations.classes[~annotations.ignore]).tolist()
+    if len(used) == cfg.MODEL.ROI_HEADS.NUM_CLASSES == 1 and not cfg.DATASETS.CLASSES:
+        return used
+    return scored_classes(annotations, cfg.DATASETS.CLASSES, several=True)
+
+
 def _register(cfg: CfgNode, name: str, split: Split) -> None:
     annotations = split.annotations
-    classes = scored_classes(annotations, cfg.DATASETS.CLASSES, several=True)
+    classes = _learned_classes(cfg, annotations)
     class_names = [annotations.class_names[index] for index in classes]
     missing = [file for file in annotations.file_names if not (split.images / file).is_file()]
     if missing:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 from detectron2.config import CfgNode
 
 from reploss import datasets
@@ -54,7 +55,10 @@ def _citypersons(split: str) -> Split:
     folders, protocol = ("citypersons", "cityscapes"), get_protocol("citypersons")
     images = _find("Cityscapes images", *(f"{folder}/leftImg8bit/{split}" for folder in folders))
     if split == "test":
-        return Split(datasets.list_citypersons_images(images), images, protocol, is_annotated=False)
+        listed = datasets.list_citypersons_images(images)
+        # No annotations depend on these images' size, so none is demanded of them.
+        listed = replace(listed, image_sizes=np.zeros_like(listed.image_sizes))
+        return Split(listed, images, protocol, is_annotated=False)
     forms = (f"annotations/anno_{split}.mat", f"gtBboxCityPersons/{split}", f"{split}_gt.json")
     path = _find("CityPersons annotations", *(f"{folder}/{form}" for folder in folders for form in forms))
     return Split(datasets.read_citypersons(path), images, protocol, is_validation=split == "val")

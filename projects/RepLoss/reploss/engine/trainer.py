@@ -139,6 +139,7 @@ class Trainer(TrainerBase):
             self._save(path, optimizer=self.optimizer.state_dict(), grad_scaler=self.scaler.state_dict())
             mark_last(path)
         if is_final or (period > 0 and steps % period == 0):
+            self._share_statistics()
             self.results = evaluate_model(self.cfg, self.model, "model_final" if is_final else "periodic")
             for name, subsets in self.results.items():
                 for subset, scores in subsets.items():
@@ -147,6 +148,14 @@ class Trainer(TrainerBase):
             if comm.is_main_process() and self.validation and period > 0:
                 self._keep_best(self.results[self.validation])
             comm.synchronize()
+
+    def _share_statistics(self) -> None:
+        """Each process has its own batch-norm statistics, but the scores must be those of the saved model."""
+        if comm.get_world_size() > 1:
+            for module in self.model.modules():
+                if getattr(module, "track_running_stats", False):
+                    for buffer in module.buffers():
+                        distributed.broadcast(buffer, src=0)
 
     def _keep_best(self, subsets: dict[str, dict[str, float]]) -> None:
         """Judges by the first subset that has a score: its MR-2, or under VOC's protocol 100 - AP."""

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from reploss_kernels import compactness_loss
 
 from .matching import is_ignored
-from .part_pooling import PartPooling, visibility
+from .part_pooling import PARTS, PartPooling, visibility
 from .repulsion import Repulsion
 from .sampled_rois import SampledRoIs, matched_boxes, of_class
 from .suppression import Suppression
@@ -117,6 +117,9 @@ class RepLossROIHeads(StandardROIHeads):
             pooled, part_logits = self.box_pooler(maps, boxes), None
         else:
             pooled, part_logits = self.part_pooling(self.box_pooler, maps, boxes)
+            # The next layer absorbs this constant. Without it, that layer learns from the sum of six regions
+            # up to 36 times as fast as from one, and its units die at the usual rates.
+            pooled = pooled / (1 + len(PARTS))
         return self.box_predictor(self.box_head(pooled)), part_logits
 
     def _box_losses(self, maps: list[Tensor], rois: list[Instances]) -> dict[str, Tensor]:
