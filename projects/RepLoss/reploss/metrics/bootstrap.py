@@ -107,7 +107,7 @@ class _Outcomes:
         self._above_run = run_bounds[run]
         self._above_in_run = false_before[hits] - self._above_run
         self._in_run = run_bounds[run + 1] - self._above_run
-        self._has_mixed_runs = bool(self._in_run.any())
+        self._mixed = np.flatnonzero(self._in_run)
         self._false_images = images[is_false][: self._above_run.max(initial=0)]
         annotations = matches.annotations
         self._targets = np.bincount(
@@ -125,10 +125,16 @@ class _Outcomes:
         count = self._above_run.searchsorted(head, "right")
         copies = weights.take(self._hit_images[:count])
         above = totals.take(self._above_run[:count]).repeat(copies)
-        if self._has_mixed_runs:
-            copy_number = np.arange(len(above)) - (copies.cumsum() - copies).repeat(copies)
-            above += self._above_in_run[:count].repeat(copies) + copy_number * self._in_run[:count].repeat(
-                copies
-            )
-            above.sort(kind="stable")
+        if len(self._mixed):
+            self._order_within_runs(above, copies)
         return Hits(above, int(self._targets @ weights), images)
+
+    def _order_within_runs(self, above: Ints, copies: Ints) -> None:
+        """Add, to each copy of a hit, the false positives that rank above it in its own repeated run."""
+        mixed = self._mixed[self._mixed < len(copies)]
+        repeats = copies[mixed]
+        hit = mixed.repeat(repeats)
+        copy_number = np.arange(len(hit)) - (repeats.cumsum() - repeats).repeat(repeats)
+        first_copy = copies.cumsum()[hit] - copies[hit]
+        above[first_copy + copy_number] += self._above_in_run[hit] + copy_number * self._in_run[hit]
+        above.sort(kind="stable")
