@@ -22,10 +22,23 @@ def test_mat_files_have_the_published_counts_and_scipys_boxes(real_data, split, 
     np.testing.assert_array_equal(annotations.is_region, np.isin(rows[:, 0], (0, 5)))
 
 
+def test_areas_that_overflow_the_stored_integers_are_right(real_data):
+    overflowing = 0
+    for split in ("train", "val"):
+        path = real_data / f"citypersons/annotations/anno_{split}.mat"
+        tables = [
+            cell[0, 0]["bbs"].reshape(-1, 10) for cell in scipy.io.loadmat(path)[f"anno_{split}_aligned"][0]
+        ]
+        wrapped = np.concatenate([table[:, 3] * table[:, 4] for table in tables])
+        overflowing += np.count_nonzero(read_citypersons(path).boxes[:, 2:].prod(axis=1) != wrapped)
+    assert overflowing == 627
+
+
 def test_all_three_forms_agree(real_data):
     folder = real_data / "citypersons"
     from_mat = read_citypersons(folder / "annotations/anno_val.mat")
     lindau = from_mat.take_images([i for i, name in enumerate(from_mat.file_names) if "lindau" in name])
+    assert lindau.num_images == 59
     for expected, path in ((from_mat, "val_gt.json"), (lindau, "gtBboxCityPersons/val")):
         other = read_citypersons(folder / path)
         assert other.file_names == expected.file_names

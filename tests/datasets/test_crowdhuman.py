@@ -21,9 +21,10 @@ def test_a_real_record(real_data):
     assert annotations.visible_boxes[0].tolist() == [1355, 323, 381, 1033]
 
 
-def test_boxes_are_clipped_by_the_size_that_detections_bring(tmp_path):
+@pytest.mark.parametrize("newline", ["\r\n\r\n", "\r"])
+def test_boxes_are_clipped_by_the_size_that_detections_bring(tmp_path, newline):
     annotations = read_crowdhuman(write(tmp_path / "gt.odgt", TRUTH))
-    saved = "\ufeff" + odgt(NOTHING, FOUND).replace("\n", "\r\n\r\n")
+    saved = "\ufeff" + odgt(NOTHING, FOUND).replace("\n", newline)
     detections = read_detections(write(tmp_path / "dt.ODGT", saved), annotations)
     assert evaluate(annotations, detections, "crowdhuman").subsets["all"].mr == 0
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from reploss.datasets import read_annotations, read_detections
-from reploss.metrics import PROTOCOLS, evaluate
+from reploss.metrics import PROTOCOLS, evaluate, select_targets
 from tests.datasets.samples import unpacked
 
 CITYPERSONS = {
@@ -37,6 +37,11 @@ def test_citypersons(real_data, gt, dt, column):
         assert (subsets[name].targets, subsets[name].mr) == (row[0], pytest.approx(row[column], abs=1e-6))
 
 
+def test_the_papers_crowd_needs_neighbours_of_every_class(real_data):
+    annotations = read_annotations(real_data / "citypersons/annotations/anno_val.mat", "citypersons")
+    assert select_targets(annotations.take(~annotations.ignore), "citypersons", "crowd").sum() == 447
+
+
 def test_caltech(real_data):
     gt = unpacked(real_data / "caltech/annotations.tar.xz")
     evaluation = score(gt, real_data / "caltech/detections/ACF++", "caltech")
@@ -57,7 +62,9 @@ def test_caltech_hog(real_data, scale, expected):
 def test_caltech_new(real_data):
     folder = real_data / "caltech"
     evaluation = score(folder / "new_annotations_test.json", folder / "detections/ACF++", "caltech_new")
-    assert (evaluation.images, evaluation.subsets["reasonable"].targets) == (4024, 847)
+    reasonable = evaluation.subsets["reasonable"]
+    assert (evaluation.images, reasonable.targets) == (4024, 847)
+    assert len(set(reasonable.matches[0].annotations.visibility)) == 4
 
 
 def test_crowdhuman(real_data):

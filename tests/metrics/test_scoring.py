@@ -24,6 +24,7 @@ def found(ids, categories=None):
         (found([1, 1, 77]), "detection 3: the image id 77 .* from 1 to 3$"),
         (found(["x.png"]), "the image id 'x.png' is not in"),
         (found([1, 1], [1, 0]), r"detection 2: the category id 0 matches nothing.*expected 1 \(pedestrian\)"),
+        (Detections([1], [(0.1, 0.2, 0.04, 0.2)], [0.9]), "detection 1: .*shares of the image"),
         (found([1] * 100_001), "100,001 detections, past the limit"),
     ],
 )
@@ -87,3 +88,8 @@ def test_a_threshold_never_parts_equal_scores():
     curve = evaluate(TRUTH, detections).subsets["reasonable"].curve
     assert [curve.threshold_for(fppi) for fppi in (0, 0.34, 0.67)] == [0.9, 0.8, 0.5]
     assert [curve.miss_rate_at(fppi) for fppi in (0, 0.34)] == [50, 0]
+
+
+def test_the_table_says_when_there_were_no_detections():
+    assert "no detections" in format_table(evaluate(TRUTH, found([])))
+    assert "no detections" not in format_table(evaluate(TRUTH, found([1])))

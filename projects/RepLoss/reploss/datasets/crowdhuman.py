@@ -49,7 +49,7 @@ R = TypeVar("R", bound=_Record)
 def _read_records(path: PathLike, kind: type[R], key: str) -> tuple[list[R], list[int], Place]:
     """The records, how many boxes each has, and a way to name a box's place."""
     lines = [
-        (number, line) for number, line in enumerate(read_text(Path(path)).split("\n"), 1) if line.strip()
+        (number, line) for number, line in enumerate(read_text(Path(path)).splitlines(), 1) if line.strip()
     ]
     records, seen = [], set()
     for number, line in lines:

@@ -119,4 +119,7 @@ def format_table(evaluation: Evaluation) -> str:
     if len(classes) > 1:
         rows = [[name] + [format_score(r.class_ap.get(name)) for r in results.values()] for name in classes]
         parts += ["", format_rows(["class", *(f"{name} AP %" for name in results)], rows, text_columns=1)]
+    counts = [len(each.ranking.scores) for result in results.values() for each in result.matches]
+    if counts and not any(counts):  # A failed export should not pass for a poor detector.
+        parts.append("There were no detections to score.")
     return "\n".join(parts + evaluation.notes())
