@@ -1,0 +1,135 @@
+"""Trains a study's arms over several seeds and compares them. Run it again to go on where it stopped."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+import ablation_report
+import measuring
+from ablation_measures import measure
+from ablation_study import Run, plan_run, prepare_data, read_study
+from reploss.engine import train
+from reploss.engine.config import load_config
+from reploss.engine.console import clean_output
+from reploss.errors import UserError
+from reploss.files import read_text, write_atomically
+
+CHECKPOINT = "model_final.pth"
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", type=Path, help="a file such as bench/studies/generated.yaml")
+    parser.add_argument("--split", choices=["validation", "test"], default="validation")
+    parser.add_argument("--arms", nargs="+", metavar="ARM", help="to compare with the study's first")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; they share the cores")
+    parser.add_argument("--num-gpus", type=int, default=1, help="for each run")
+    parser.add_argument("--out", type=Path, help="by default output/ablation/<the study's name>")
+    arguments = parser.parse_args(argv)
+    if arguments.jobs < 1 or min(arguments.seeds) < 0 or len(set(arguments.seeds)) < len(arguments.seeds):
+        parser.error("--jobs must be 1 or more, and --seeds distinct and not negative")
+    return arguments
+
+
+def _words(options: dict[str, object]) -> list[str]:
+    return [str(word) for pair in options.items() for word in pair]
+
+
+def claim(run: Run) -> None:
+    """Checks a run's settings, and that its folder holds no work that was done under others."""
+    settings = (
+        load_config(run.config, _words(run.options)).dump() + f"# starts from: {run.start is not None}\n"
+    )
+    record = run.folder / "settings.yaml"
+    if record.exists() and read_text(record) != settings:
+        raise UserError(
+            f"{run.folder} was trained with other settings; rename the arm, or choose another --out"
+        )
+    write_atomically(record, settings)
+
+
+def complete(run: Run, dataset: str | None, data: dict[str, object], gpus: int, threads: int) -> None:
+    """Trains what is left of a run, and then measures its last checkpoint."""
+    torch.set_num_threads(threads)
+    options = run.options | data | {"OUTPUT_DIR": run.folder, "DATASETS.TEST": ()}
+    if run.start:
+        options["MODEL.WEIGHTS"] = run.start / CHECKPOINT
+    # Each run has its own log.txt.
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), clean_output():
+        if not (run.folder / CHECKPOINT).exists():
+            train.main(["--config-file", run.config, "--resume", "--num-gpus", str(gpus), *_words(options)])
+        if dataset:
+            write_atomically(
+                run.folder / f"{dataset}.json", json.dumps(measure(run.folder / CHECKPOINT, dataset))
+            )
+
+
+def work_through(title: str, work: Callable[[Run], None], runs: Sequence[Run], jobs: int) -> None:
+    # A process for each run, so that no run's state or random numbers reach another.
+    pool = ProcessPoolExecutor(jobs, max_tasks_per_child=1)
+    try:
+        for future in tqdm(
+            as_completed([pool.submit(work, run) for run in runs]), title, len(runs), unit="run"
+        ):
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = parse_arguments(argv)
+    study, split = read_study(arguments.study), arguments.split
+    out = (arguments.out or Path("output/ablation", arguments.study.stem)).resolve()
+    if split not in study.datasets or not study.arms:
+        raise UserError(f"{arguments.study} needs at least one arm, and a data set for the {split} split")
+    arms = list(
+        dict.fromkeys([next(iter(study.arms)), *(arguments.arms or study.only.get(split, study.arms))])
+    )
+    if unknown := [arm for arm in arms if arm not in study.arms]:
+        raise UserError(f"{arguments.study} has no arm {unknown[0]!r}; it has {', '.join(study.arms)}")
+
+    plan = partial(plan_run, study, arguments.study.parent, out)
+    warm_ups = [] if study.warm_up is None else [plan(None, seed) for seed in arguments.seeds]
+    runs = {arm: [plan(arm, seed) for seed in arguments.seeds] for arm in arms}
+    branches = [run for each in runs.values() for run in each]
+    for run in warm_ups + branches:
+        claim(run)
+    dataset, jobs = study.datasets[split], arguments.jobs
+    threads = max(torch.get_num_threads() // jobs, 1)
+    work = partial(complete, data=prepare_data(study, out / "data"), gpus=arguments.num_gpus, threads=threads)
+    if waiting := [run for run in warm_ups if not (run.folder / CHECKPOINT).exists()]:
+        work_through("warming up", partial(work, dataset=None), waiting, jobs)
+    if waiting := [run for run in branches if not (run.folder / f"{dataset}.json").exists()]:
+        work_through("training and scoring", partial(work, dataset=dataset), waiting, jobs)
+
+    rows = ablation_report.summarise(
+        {arm: [json.loads(read_text(run.folder / f"{dataset}.json")) for run in runs[arm]] for arm in arms}
+    )
+    context = measuring.provenance("cuda" if torch.cuda.is_available() else "cpu")
+    context = {
+        "seeds": " ".join(map(str, arguments.seeds)),
+        "hardware": context["hardware"],
+        "torch": context["torch"],
+    }
+    measuring.write_csv(out / f"{split}.csv", [row | context for row in rows])
+    write_atomically(out / f"{split}.md", ablation_report.table(rows))
+    ablation_report.plot(rows, out / f"{split}.png")
+    print(f"{ablation_report.table(rows)}\nWrote {out / split}.csv, .md and .png")
+
+
+if __name__ == "__main__":
+    try:
+        with clean_output():
+            main()
+    except UserError as error:
+        sys.exit(f"error: {error}")

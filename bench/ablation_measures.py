@@ -1,0 +1,91 @@
+"""What the ablation measures on one checkpoint: its scores, and the mechanism that should move them."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from detectron2.structures import Boxes, Instances, pairwise_iou
+
+from reploss.datasets import Annotations
+from reploss.engine.evaluation import CrowdEvaluator, Found, build_test_loader
+from reploss.engine.registration import register_datasets
+from reploss.engine.trained import TrainedDetector
+from reploss.metrics import Evaluation, diagnose
+from reploss.metrics.results import METRIC_TITLES
+from reploss.modeling.rcnn import rescale
+from reploss_kernels import repulsion_loss
+
+NMS_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
+AT_NMS = "at NMS "
+CONFIDENT, POSITIVE_IOU = 0.5, 0.5
+
+
+def neighbour_iog(found: Sequence[Found], annotations: Annotations, category_ids: Sequence[int]) -> float:
+    """The mean share, in percent, of its neighbour that a confident box on a person covers."""
+    slices = dict(zip(annotations.image_ids, annotations.box_slices(), strict=True))
+    truth = torch.tensor(annotations.boxes).float()
+    truth[:, 2:] += truth[:, :2]
+    categories, usable = torch.tensor(annotations.category_ids)[annotations.classes], ~annotations.ignore
+    total, count = 0.0, 0
+    for image_id, candidates in found:
+        rows = torch.arange(len(truth))[slices[image_id]][usable[slices[image_id]]]
+        boxes = candidates[candidates.scores >= CONFIDENT]
+        if len(rows) and len(boxes):
+            same_class = torch.tensor(category_ids)[boxes.pred_classes, None] == categories[rows]
+            iou, target = (pairwise_iou(boxes.pred_boxes, Boxes(truth[rows])) * same_class).max(1)
+            target[iou < POSITIVE_IOU] = -1
+            # At sigma = 0, RepGT is the positives' mean IoG.
+            mean, _ = repulsion_loss(
+                boxes.pred_boxes.tensor, truth[rows], target, gt_classes=categories[rows], sigma_gt=0
+            )
+            positives = int((target >= 0).sum())
+            total, count = total + float(mean) * positives, count + positives
+    return 100 * total / count if count else float("nan")
+
+
+def _scores(evaluation: Evaluation) -> dict[str, float]:
+    return {
+        f"{name} {METRIC_TITLES[metric]}": getattr(result, metric)
+        for name, result in evaluation.subsets.items()
+        for metric in evaluation.protocol.metrics
+        if not result.reason
+    }
+
+
+def _crowd_share(evaluation: Evaluation) -> float:
+    """Of the first subset's false positives at 0.1 an image, the percentage on two or more people."""
+    matches = next(iter(evaluation.subsets.values())).matches
+    counts = [diagnose(each, evaluation.protocol).to_dict()["false_positives"] for each in matches]
+    total = sum(each["total"] for each in counts)
+    return 100 * sum(each["crowd"] for each in counts) / total if total else float("nan")
+
+
+def measure(checkpoint: Path, dataset: str) -> dict[str, float]:
+    """Runs the checkpoint once. The first score is the one that is followed over NMS thresholds."""
+    detector = TrainedDetector(checkpoint, Namespace(config_file=None, set=[]))
+    register_datasets(detector.cfg, (dataset,))
+    evaluator = CrowdEvaluator(detector.cfg, dataset)
+    images: list[tuple[str, Instances, tuple[int, int]]] = [
+        (image["image_id"], detector.candidates(image["image"]).to("cpu"), (image["height"], image["width"]))
+        for (image,) in build_test_loader(detector.cfg, dataset)
+    ]
+
+    def at_threshold(threshold: float) -> Evaluation:
+        suppress = replace(detector.suppression, threshold=threshold)
+        found = [(image_id, rescale(suppress(boxes), *size)) for image_id, boxes, size in images]
+        return evaluator.score(found, evaluator.ious[0])
+
+    evaluation = at_threshold(detector.suppression.threshold)
+    scores = _scores(evaluation)
+    headline = next(iter(scores))
+    swept = {f"{AT_NMS}{each}": _scores(at_threshold(each))[headline] for each in NMS_THRESHOLDS}
+    candidates = [(image_id, rescale(boxes, *size)) for image_id, boxes, size in images]
+    return {
+        **scores,
+        "neighbour IoG": neighbour_iog(candidates, evaluator.split.annotations, evaluator.category_ids),
+        "crowd FP share": _crowd_share(evaluation),
+        "NMS spread": max(swept.values()) - min(swept.values()),
+        **swept,
+    }

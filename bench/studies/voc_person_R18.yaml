@@ -1,0 +1,50 @@
+# A ResNet-18 detector of VOC's `person` class that trains on one CPU core in minutes.
+_BASE_: ../../projects/RepLoss/configs/Base.yaml
+MODEL:
+  WEIGHTS: hf://timm/resnet18.tv_in1k
+  CLIP_BOXES: True
+  BACKBONE:
+    NAME: build_resnet_fpn_backbone
+    FREEZE_AT: 3
+  RESNETS:
+    DEPTH: 18
+    RES2_OUT_CHANNELS: 64
+    OUT_FEATURES: [res4, res5]
+  FPN:
+    IN_FEATURES: [res4, res5]
+    OUT_CHANNELS: 64
+  ANCHOR_GENERATOR:
+    SIZES: [[20, 40, 80, 160]]
+    ASPECT_RATIOS: [[1.0, 2.2]]
+  RPN:
+    IN_FEATURES: [p4]
+    IOU_THRESHOLDS: [0.3, 0.6]
+    BATCH_SIZE_PER_IMAGE: 128
+    PRE_NMS_TOPK_TRAIN: 400
+    POST_NMS_TOPK_TRAIN: 100
+    PRE_NMS_TOPK_TEST: 400
+    POST_NMS_TOPK_TEST: 60
+  ROI_HEADS:
+    IN_FEATURES: [p4]
+    BATCH_SIZE_PER_IMAGE: 64
+    POSITIVE_FRACTION: 0.5
+    SCORE_THRESH_TEST: 0.01
+  ROI_BOX_HEAD:
+    FC_DIM: 256
+    POOLER_RESOLUTION: 5
+    POOLER_SAMPLING_RATIO: 1
+DATASETS:
+  CLASSES: [person]
+DATALOADER:
+  NUM_WORKERS: 0
+  FILTER_EMPTY_ANNOTATIONS: True
+INPUT:
+  MIN_SIZE_TRAIN: [224]
+  MIN_SIZE_TEST: 224
+  MAX_SIZE_TRAIN: 320
+  MAX_SIZE_TEST: 320
+SOLVER:
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.004
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 50
