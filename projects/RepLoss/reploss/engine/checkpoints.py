@@ -1,6 +1,7 @@
 """A run's folder: whole checkpoints, and one run at a time."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from filelock import FileLock, Timeout
 from reploss.errors import UserError
 from reploss.files import atomic_path, read_text, write_atomically
 
-BEST = "model_best.pth"
+BEST, FINAL = "model_best.pth", "model_final.pth"
 # The file in which Detectron2's tools look for the newest checkpoint's name.
 _POINTER = "last_checkpoint"
 
@@ -22,6 +23,17 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
         torch.save(content, file)
         file.flush()
         os.fsync(file.fileno())
+
+
+def numbered_name(iteration: int) -> str:
+    return f"model_{iteration:07d}.pth"
+
+
+def keep_copy(path: Path, name: str) -> None:
+    """Copies a file that is about to be replaced, unless an earlier attempt already has."""
+    if path.exists() and not path.with_name(name).exists():
+        with atomic_path(path.with_name(name)) as temporary:
+            shutil.copyfile(path, temporary)
 
 
 def mark_last(checkpoint: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
 
 from reploss.engine.config_checks import check_config
 from reploss.errors import UserError
@@ -17,6 +18,9 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # The configs lie inside an installed package, and beside it in a checkout.
 SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 SAVED_CONFIG = "config.yaml"
+
+# iopath's telemetry has nothing to send, and prints a traceback when Detectron2 first opens a file.
+PathManager.set_logging(False)
 
 
 def add_reploss_config(cfg: CfgNode) -> None:
@@ -110,6 +114,9 @@ def _set(cfg: CfgNode, key: str, value: Any, place: str) -> None:
     if key not in known:
         advice = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(key, known, n=1))
         raise UserError(f"{place}{key} is not a config key{advice}")
+    # Only a key whose default is None may be empty. yacs would let any be.
+    if known[key] is not None and (value is None or value == "None"):
+        raise UserError(f"{place}{key} has no value; give it one, or leave the key out")
     try:
         # yacs refuses 1 where it has 1.0, and reads a folder named 2024 as a number.
         if isinstance(known[key], float) and not isinstance(value, bool):

@@ -1,6 +1,8 @@
 """Refuses, before any work is done, a config that would fail later or be quietly disregarded."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -23,12 +25,20 @@ _RANGES = {
     "MODEL.ROI_HEADS.NMS_THRESH_TEST": (0, 1),
     "MODEL.ROI_HEADS.SCORE_THRESH_TEST": (0, 1),
     "MODEL.ROI_HEADS.SOFT_NMS_SIGMA": (0.001, math.inf),
+    "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": (1, math.inf),
+    "MODEL.RPN.BATCH_SIZE_PER_IMAGE": (1, math.inf),
+    "SEED": (-1, 2**32 - 1),
     "SOLVER.BASE_LR": (0, math.inf),
     "SOLVER.MAX_ITER": (1, math.inf),
     "SOLVER.IMS_PER_BATCH": (1, math.inf),
     "SOLVER.CHECKPOINT_PERIOD": (1, math.inf),
 }
+_BOX_LOSSES = ("smooth_l1", "giou", "diou", "ciou")
 _CHOICES: dict[str, tuple[Any, ...]] = {
+    "INPUT.FORMAT": ("RGB", "BGR", "L", "YUV-BT.601"),
+    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
+    "MODEL.RPN.BBOX_REG_LOSS_TYPE": _BOX_LOSSES,
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": _BOX_LOSSES,
     "MODEL.REPLOSS.BACKEND": ("auto", "triton", "cpu", "reference"),
     "MODEL.RESNETS.OUTPUT_STRIDE": (8, 16),
     "MODEL.ROI_HEADS.NMS_METHOD": METHODS,
@@ -82,7 +92,23 @@ def check_config(cfg: CfgNode) -> None:
                 )
     if cfg.MODEL.ORCNN.PART_POOLING and cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION != RESOLUTION:
         raise UserError(f"MODEL.ORCNN.PART_POOLING needs MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION {RESOLUTION}")
+    if not cfg.INPUT.MIN_SIZE_TRAIN:
+        raise UserError("INPUT.MIN_SIZE_TRAIN is empty; give the images' shorter side, such as (1024,)")
     _check_device(cfg)
+
+
+@contextmanager
+def building(section: str) -> Iterator[None]:
+    """Turns Detectron2's own refusal of a value in this section of the config into one line."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (KeyError, ValueError, AssertionError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(
+            f"the config's {section} cannot be built ({cause}); check the values you changed there"
+        ) from None
 
 
 def _check_device(cfg: CfgNode) -> None:
@@ -92,8 +118,9 @@ def _check_device(cfg: CfgNode) -> None:
         raise UserError(
             f"MODEL.DEVICE must be a device such as cuda or cpu, not {cfg.MODEL.DEVICE!r}"
         ) from None
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise UserError("MODEL.DEVICE is cuda, but PyTorch finds no GPU; pass MODEL.DEVICE cpu")
+    module = getattr(torch, device.type, None)
+    if module is None or not module.is_available():
+        raise UserError(f"MODEL.DEVICE is {device}, but PyTorch finds no such device; pass MODEL.DEVICE cpu")
     if device.type == "cuda" and cfg.MODEL.REPLOSS.BACKEND == "cpu":
         raise UserError("MODEL.REPLOSS.BACKEND cpu cannot run on a GPU; use auto, or pass MODEL.DEVICE cpu")
     if device.type == "cpu":

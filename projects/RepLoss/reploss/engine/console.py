@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.utils import comm
-from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
 
 from reploss.errors import UserError
@@ -18,7 +17,6 @@ _EXPECTED = (UserError, FloatingPointError)
 @contextmanager
 def clean_output() -> Iterator[None]:
     """Hides warnings that a user cannot act on, and leaves a `UserError` as one line."""
-    PathManager.set_logging(False)  # iopath's telemetry fails with a traceback, and there is nothing to send.
     logging.getLogger("detectron2.engine.train_loop").addFilter(_is_not_expected_error)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")

@@ -8,17 +8,13 @@ from detectron2.data import MetadataCatalog
 from detectron2.modeling import build_model
 from torch import nn
 
+from reploss.engine.config_checks import building
 from reploss.errors import UserError
 
 
 def build_detector(cfg: CfgNode) -> nn.Module:
-    try:
+    with building("MODEL"):
         model = build_model(cfg)
-    except (KeyError, AssertionError) as error:
-        cause = " ".join(str(error).split())
-        raise UserError(
-            f"the config's MODEL cannot be built ({cause}); check its names and feature levels"
-        ) from None
     # A CPU's convolutions are faster in this layout.
     return model.to(memory_format=torch.channels_last) if cfg.MODEL.DEVICE == "cpu" else model
 

@@ -116,6 +116,8 @@ def _predict(detector: TrainedDetector, images: dict[str, Path], args: Namespace
             candidates.append((name, before))
             _save_picture(args.out / BEFORE_NMS / name, draw_candidates(picture, _above(before, args)))
 
+    for stale in ("before_nms.json", "part_scores.json"):
+        (args.out / stale).unlink(missing_ok=True)  # An earlier run's rows would not match these detections.
     write_coco_results(args.out / "detections.json", to_detections(detections, category_ids))
     if args.before_nms:
         write_coco_results(args.out / "before_nms.json", to_detections(candidates, category_ids))

@@ -15,7 +15,7 @@ from detectron2.evaluation import verify_results
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
-from reploss.engine.checkpoints import claim_folder, last_checkpoint
+from reploss.engine.checkpoints import claim_folder, keep_copy, last_checkpoint, numbered_name
 from reploss.engine.config import SAVED_CONFIG, load_config, save_config
 from reploss.engine.console import clean_output, start_logging
 from reploss.engine.detector import build_detector, check_classes
@@ -108,11 +108,10 @@ def _train(cfg: CfgNode, args: Namespace) -> dict[str, Any]:
         if checkpoint:
             trainer.resume(checkpoint)
         if comm.is_main_process() and trainer.start_iter < trainer.max_iter:
-            if checkpoint and (folder / SAVED_CONFIG).exists():
-                # The record of how the earlier steps were trained.
-                earlier = folder / f"config_until_{trainer.start_iter}.yaml"
-                if not earlier.exists():
-                    earlier.write_bytes((folder / SAVED_CONFIG).read_bytes())
+            if checkpoint:
+                # Training on replaces the config, and in the end a finished run's model_final.pth.
+                keep_copy(folder / SAVED_CONFIG, f"config_until_{trainer.start_iter}.yaml")
+                keep_copy(checkpoint, numbered_name(trainer.start_iter - 1))
             save_config(cfg, folder)
         logger.info(
             "Training on %s with seed %d; the config is %s", cfg.MODEL.DEVICE, cfg.SEED, folder / SAVED_CONFIG

@@ -21,7 +21,8 @@ from detectron2.utils.env import seed_all_rng
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from reploss.engine.checkpoints import BEST, mark_last, save_checkpoint
+from reploss.engine.checkpoints import BEST, FINAL, mark_last, numbered_name, save_checkpoint
+from reploss.engine.config_checks import building
 from reploss.engine.evaluation import CrowdEvaluator, evaluate_model
 from reploss.engine.mapper import CrowdMapper
 from reploss.engine.weights import load_weights, read_checkpoint
@@ -50,8 +51,9 @@ class Trainer(TrainerBase):
         # Detectron2's optimizer knows only the kinds of clipping that go tensor by tensor.
         stock = cfg.clone()
         stock.SOLVER.CLIP_GRADIENTS["ENABLED"] = clipping.ENABLED and not self.clips_full_model
-        self.optimizer = build_optimizer(stock, model)
-        self.scheduler = build_lr_scheduler(cfg, self.optimizer)
+        with building("SOLVER"):
+            self.optimizer = build_optimizer(stock, model)
+            self.scheduler = build_lr_scheduler(cfg, self.optimizer)
         self.dtype = getattr(torch, cfg.SOLVER.AMP.DTYPE)
         self.scaler = torch.GradScaler(
             self.device.type, enabled=cfg.SOLVER.AMP.ENABLED and self.dtype == torch.float16
@@ -87,9 +89,9 @@ class Trainer(TrainerBase):
         if self.cfg.SEED >= 0:
             # A resumed run must not see its first batches again.
             seed_all_rng((self.cfg.SEED + comm.get_rank() + self.start_iter * comm.get_world_size()) % 2**32)
-        self.batches: Iterator[list[dict[str, Any]]] = iter(
-            build_detection_train_loader(self.cfg, mapper=CrowdMapper(self.cfg, is_train=True))
-        )
+        with building("INPUT or DATALOADER"):
+            loader = build_detection_train_loader(self.cfg, mapper=CrowdMapper(self.cfg, is_train=True))
+        self.batches: Iterator[list[dict[str, Any]]] = iter(loader)
         self.register_hooks(
             [
                 hooks.IterationTimer(),
@@ -135,7 +137,7 @@ class Trainer(TrainerBase):
         steps, period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD
         is_final = steps == self.max_iter
         if comm.is_main_process() and (is_final or steps % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0):
-            path = self.folder / ("model_final.pth" if is_final else f"model_{self.iter:07d}.pth")
+            path = self.folder / (FINAL if is_final else numbered_name(self.iter))
             self._save(path, optimizer=self.optimizer.state_dict(), grad_scaler=self.scaler.state_dict())
             mark_last(path)
         if is_final or (period > 0 and steps % period == 0):

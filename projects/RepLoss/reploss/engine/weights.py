@@ -123,10 +123,12 @@ class _Loader(DetectionCheckpointer):
         stages = tuple(
             f"{self.trunk}.{name}." for name, _ in self.model.get_submodule(self.trunk).named_children()
         )
+        # A frozen batch norm counts no batches, and needs no count.
+        unexpected = [name for name in incompatible.unexpected_keys if "num_batches_tracked" not in name]
         problems = {
             "have another shape in it": [name for name, *_ in incompatible.incorrect_shapes],
             "are missing from it": incompatible.missing_keys,
-            "in it have no place in the model": incompatible.unexpected_keys,
+            "in it have no place in the model": unexpected,
         }
         for problem, names in problems.items():
             wrong = [name for name in names if self.whole or name.startswith(stages)]
