@@ -1,0 +1,101 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.engine.commands import refusal, reploss, result
+
+
+@pytest.fixture
+def checkpoint(trained):
+    return trained / "model_final.pth"
+
+
+@pytest.fixture
+def street(many_scenes):
+    return min(many_scenes.glob("*/leftImg8bit/val/*/*.png"))
+
+
+def rows_of(out, name, file="detections.json"):
+    rows = json.loads((out / file).read_text())
+    return [[*row["bbox"], row["score"]] for row in rows if row["image_id"] == name]
+
+
+def test_predictions_are_those_of_eval_only_with_boxes_before_nms_and_part_scores(
+    trained_parts, street, tmp_path
+):
+    checkpoint = trained_parts / "model_final.pth"
+    assert reploss("predict", checkpoint, street, "--out", tmp_path, "--before-nms", "--part-scores") == 0
+    found, before = (rows_of(tmp_path, street.name, file) for file in ("detections.json", "before_nms.json"))
+    assert found == rows_of(checkpoint.parent / "inference/model_final/citypersons_val", 1)
+    assert set(map(tuple, found)) < set(map(tuple, before))
+    parts = json.loads((tmp_path / "part_scores.json").read_text())
+    assert len(parts) == len(found) and list(parts[0]) == [
+        "head",
+        "torso_left",
+        "torso_right",
+        "thighs",
+        "calves",
+    ]
+    for folder in ("pictures", "before_nms"):
+        changed = np.asarray(Image.open(tmp_path / folder / street.name)) != np.asarray(Image.open(street))
+        assert 0 < changed.mean() < 0.5
+
+
+def test_a_folders_predictions_can_be_scored(checkpoint, many_scenes, tmp_path, capsys):
+    data = many_scenes / "citypersons"
+    assert reploss("predict", checkpoint, data / "leftImg8bit/val", "--out", tmp_path) == 0
+    capsys.readouterr()
+    files = ["--gt", data / "gtBboxCityPersons/val", "--dt", tmp_path / "detections.json"]
+    reploss("eval", "--protocol", "citypersons", *files, "--json")
+    assert json.loads(capsys.readouterr().out) == result(checkpoint.parent)
+
+
+def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
+    checkpoint, street, tmp_path, capsys
+):
+    picture, exif = Image.open(street), Image.Exif()
+    exif[0x0112] = 6
+    picture.save(tmp_path / "plain.png")
+    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    picture.convert("RGBA").save(tmp_path / "é rgba.PNG")
+    picture.convert("L").save(tmp_path / "grey.png")
+    Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257).save(tmp_path / "grey16.png")
+    picture.resize((768, 384)).save(tmp_path / "twice.jpg")
+    (tmp_path / "cut.png").write_bytes(street.read_bytes()[:2000])
+
+    out = tmp_path / "out"
+    assert reploss("predict", checkpoint, tmp_path, "--out", out) != 0
+    skipped, summary = capsys.readouterr().err.splitlines()
+    assert "cut.png" in skipped and "1 of 7 images" in summary
+    assert rows_of(out, "plain.png") == rows_of(out, "turned.png") == rows_of(out, "é rgba.PNG") != []
+    assert rows_of(out, "grey.png") == rows_of(out, "grey16.png") != []
+    surest = 2 * np.array(rows_of(out, "plain.png")[0][:4])
+    assert np.abs(np.array(rows_of(out, "twice.jpg"))[:, :4] - surest).max(axis=1).min() < 8
+    assert Image.open(out / "pictures/turned.png").size == picture.size
+
+    assert "--overwrite" in refusal(capsys, "predict", checkpoint, tmp_path, "--out", out)
+    (tmp_path / "cut.png").unlink()
+    (out / "part_scores.json").write_text("[]")
+    assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite") == 0
+    assert len(list((out / "pictures").rglob("*"))) == 6 and not (out / "part_scores.json").exists()
+
+
+def test_inputs_are_never_drawn_over(checkpoint, street, tmp_path, capsys):
+    (tmp_path / "pictures").mkdir()
+    own = shutil.copy(street, tmp_path / "pictures")
+    line = refusal(capsys, "predict", checkpoint, own, "--out", tmp_path, "--overwrite")
+    assert (
+        "choose another --out" in line
+        and (tmp_path / "pictures" / street.name).read_bytes() == street.read_bytes()
+    )
+
+
+def test_a_checkpoint_away_from_its_config_needs_it_named(checkpoint, street, tmp_path, capsys):
+    words = ["predict", shutil.copy(checkpoint, tmp_path), street, "--out", tmp_path / "out"]
+    assert "--config-file" in refusal(capsys, *words)
+    words += ["--config-file", checkpoint.with_name("config.yaml")]
+    assert reploss(*words, "--set", "TEST.DETECTIONS_PER_IMAGE", 2) == 0
+    assert len(rows_of(tmp_path / "out", street.name)) == 2

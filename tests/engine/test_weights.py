@@ -1,0 +1,102 @@
+import os
+import pickle
+
+import pytest
+import torch
+import torchvision
+
+from reploss.engine.detector import build_detector
+from reploss.engine.weights import load_weights
+from reploss.errors import UserError
+from tests.modeling.builders import config
+
+RESNET18 = {"MODEL.RESNETS.DEPTH": 18, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64, "MODEL.ROI_BOX_HEAD.FC_DIM": 8}
+PARTS = {"MODEL.ORCNN.PART_POOLING": True}
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def load(path, cfg, **options):
+    model = build_detector(cfg)
+    load_weights(cfg, model, str(path), **options)
+    return model
+
+
+def saved(tmp_path, options):
+    model = build_detector(config(options))
+    torch.save({"model": model.state_dict()}, tmp_path / "model.pth")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("made_with", "opened_with", "message"),
+    [
+        ({}, PARTS, "missing from it"),
+        (PARTS, {}, "no place"),
+        ({}, {"MODEL.ROI_HEADS.NUM_CLASSES": 2}, "another shape"),
+    ],
+)
+def test_heads_that_do_not_fit_are_refused_for_scoring_but_may_be_fine_tuned(
+    made_with, opened_with, message, tmp_path
+):
+    source = saved(tmp_path, made_with)
+    with pytest.raises(UserError, match=f"{message}.*roi_heads"):
+        load(tmp_path / "model.pth", config(opened_with), whole=True)
+    model = load(tmp_path / "model.pth", config(opened_with), whole=False)
+    assert model.backbone.bottom_up.stem.conv1.weight.equal(source.backbone.bottom_up.stem.conv1.weight)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options", "message"),
+    [
+        (lambda: torchvision.models.resnet18().state_dict(), {"MODEL.RESNETS.DEPTH": 34}, "missing from it"),
+        (lambda: torchvision.models.resnet34().state_dict(), {}, "no place"),
+        (lambda: {"encoder.weight": torch.zeros(1)}, {}, "missing from it"),
+        (
+            lambda: torchvision.models.resnet18().state_dict(),
+            {"INPUT.FORMAT": "BGR"},
+            "needs INPUT.FORMAT RGB",
+        ),
+        (lambda: [1, 2], {}, "no model weights"),
+    ],
+    ids=["too shallow", "too deep", "unrelated", "BGR", "not weights"],
+)
+def test_weights_that_would_leave_the_backbone_wrong_are_refused(weights, options, message, tmp_path):
+    torch.save(weights(), tmp_path / "weights.pth")
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "weights.pth", config(RESNET18 | options, "Models/R50_FPN.yaml"), whole=False)
+
+
+def test_a_checkpoint_with_batch_norm_may_be_fine_tuned_frozen(tmp_path):
+    source = saved(tmp_path, {}).backbone.bottom_up.stem.conv1
+    frozen = load(tmp_path / "model.pth", config({"MODEL.BACKBONE.FREEZE_AT": 4}), whole=False)
+    weight = frozen.backbone.bottom_up.stem.conv1.weight
+    assert weight.equal(source.weight) and not weight.requires_grad
+
+
+def test_a_truncated_checkpoint_is_named(tmp_path):
+    saved(tmp_path, {})
+    os.truncate(tmp_path / "model.pth", 5000)
+    with pytest.raises(UserError, match=r"model\.pth: damaged"):
+        load(tmp_path / "model.pth", config(), whole=True)
+
+
+@pytest.mark.parametrize("name", ["model.pth", "model.pkl", "model.pyth", "model.PKL"])
+def test_a_checkpoint_runs_no_code(name, tmp_path):
+    (tmp_path / name).write_bytes(pickle.dumps({"model": MakesAFolder(tmp_path / "ran")}, protocol=2))
+    with pytest.raises(UserError, match=name):
+        load(tmp_path / name, config(), whole=True)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_pickle_opens_when_trusted(tmp_path):
+    weights = {name: tensor.numpy() for name, tensor in saved(tmp_path, {}).state_dict().items()}
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps({"model": weights, "__author__": "a test"}))
+    model = load(tmp_path / "model.pkl", config(), whole=True, trust_pickle=True)
+    assert all((tensor.numpy() == weights[name]).all() for name, tensor in model.state_dict().items())
