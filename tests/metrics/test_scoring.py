@@ -93,3 +93,12 @@ def test_a_threshold_never_parts_equal_scores():
 def test_the_table_says_when_there_were_no_detections():
     assert "no detections" in format_table(evaluate(TRUTH, found([])))
     assert "no detections" not in format_table(evaluate(TRUTH, found([1])))
+
+
+def test_corners_are_refused_but_large_objects_are_not():
+    annotations = Annotations.from_arrays([1], [0], [A], image_sizes=(1000, 500))
+    corners = [(x, 100, x + 40, 200) for x in range(0, 960, 40)]
+    with pytest.raises(UserError, match=r"detection 1: .*x1, y1, x2, y2"):
+        evaluate(annotations, Detections([1] * 24, corners, [0.5] * 24))
+    large = [(x, 100, 900, 400) for x in range(24)]
+    assert evaluate(annotations, Detections([1] * 24, large, [0.5] * 24), "voc").subsets["all"].ap == 0

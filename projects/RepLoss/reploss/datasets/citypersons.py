@@ -80,9 +80,11 @@ def _read_folder(folder: Path) -> Annotations:
     paths = files_in(folder, ".json", depth=2)
     if not paths:
         raise UserError(f"{folder}: no <city>/*_gtBboxCityPersons.json files")
-    splits = sorted({path.parent.parent.name for path in paths})
-    if len(splits) > 1:
-        raise UserError(f"{folder}: holds several splits ({', '.join(splits)}); name the folder of one")
+    if len({path.parent.parent for path in paths}) > 1:
+        raise UserError(
+            f"{folder}: holds several splits, or other JSON files; name one split, such as "
+            "gtBboxCityPersons/val or anno_val.mat"
+        )
     names, tables, sizes = [], [], []
     for path in paths:
         image = decode(read_text(path), _ImageFile, path)

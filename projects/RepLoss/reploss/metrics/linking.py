@@ -10,7 +10,6 @@ from reploss.datasets.structures import MAX_BOXES_PER_IMAGE, Annotations, Detect
 from reploss.errors import UserError
 
 _PERSON_NAMES = ("person", "pedestrian")
-_LARGEST_SHARE = 2  # A full-body box can be larger than its image.
 
 
 def link_images(annotations: Annotations, detections: Detections) -> Ints:
@@ -74,15 +73,6 @@ def _off_by_one_hint(ids: Sequence[ImageId], known: Sequence[ImageId]) -> str:
         if {image_id + shift if isinstance(image_id, int) else None for image_id in ids} <= set(known):
             return f"; the ids look off by one ({advice})"
     return ""
-
-
-def require_pixels(annotations: Annotations, detections: Detections) -> None:
-    """Refuse boxes given as shares of the image, as YOLO and DETR emit them, unless annotations are too."""
-    if 0 < detections.boxes.max(initial=0) <= _LARGEST_SHARE < annotations.boxes.max(initial=0):
-        raise UserError(
-            f"{detections.place(0)}: this box and all others lie within {_LARGEST_SHARE} pixels, so they "
-            "look like shares of the image; give left, top, width and height in pixels"
-        )
 
 
 def with_sizes_from(annotations: Annotations, detections: Detections) -> Annotations:

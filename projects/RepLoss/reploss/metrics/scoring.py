@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from reploss.datasets.structures import Annotations, Detections
 from reploss.errors import UserError
+from reploss.metrics.box_format import check_box_format
 from reploss.metrics.curves import curve_scores
 from reploss.metrics.jaccard import jaccard
-from reploss.metrics.linking import link_classes, link_images, require_pixels, scored_classes, with_sizes_from
+from reploss.metrics.linking import link_classes, link_images, scored_classes, with_sizes_from
 from reploss.metrics.matching import Matcher, Ranking
 from reploss.metrics.protocols import Protocol, Subset, get_protocol
 from reploss.metrics.results import Evaluation, SubsetResult
@@ -42,8 +43,8 @@ def evaluate(
     annotations = with_sizes_from(annotations, detections)
     chosen = [rules.subset(subset) for subset in subsets or rules.subsets]
     scored = scored_classes(annotations, classes, several=rules.per_class)
-    require_pixels(annotations, detections)
     image_index = link_images(annotations, detections)
+    check_box_format(annotations, detections, image_index)
     class_index = link_classes(annotations, detections, scored)
     matchers = {
         annotations.class_names[index]: Matcher(
