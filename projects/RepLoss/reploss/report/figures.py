@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from reploss.files import PathLike, write_atomically
 
@@ -20,7 +21,7 @@ def new_figure(panels: int = 1, columns: int = 3) -> tuple[Figure, list[Axes]]:
     columns = min(panels, columns)
     rows = -(-panels // columns)
     width, height = (6.0, 4.4) if panels == 1 else (4.6 * columns, 3.7 * rows)
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(width, height), layout=ConstrainedLayoutEngine(hspace=0.05, wspace=0.04))
     axes = [figure.add_subplot(rows, columns, panel + 1) for panel in range(panels)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)

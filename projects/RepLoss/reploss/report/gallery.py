@@ -82,21 +82,23 @@ def build_gallery(
 
 
 def _targets(title: str, diagnosis: Diagnosis, chosen: Bools, at_hand: Bools) -> Group:
-    annotations, rows = diagnosis.matches.annotations, diagnosis.targets
+    annotations, rows, missed = diagnosis.matches.annotations, diagnosis.targets, diagnosis.missed
     heights = annotations.boxes[rows, 3]
     visibility = np.fmin(annotations.visibility[rows], 1)
     shown = np.flatnonzero(chosen & at_hand[annotations.image_index[rows]])
     crops = []
     for target in shown[np.argsort(-(heights * visibility)[shown], kind="stable")[:_CROPS_PER_GROUP]]:
         score = diagnosis.found_at[target]
+        found = (
+            f"hit {'only ' if missed[target] else ''}at {score:.3g}" if np.isfinite(score) else "never hit"
+        )
         crops.append(
             Crop(
                 diagnosis,
                 int(annotations.image_index[rows[target]]),
                 annotations.boxes[rows[target]],
                 diagnosis.target_kinds[diagnosis.target_kind[target]],
-                f"{heights[target]:.0f} px, "
-                + (f"hit at {score:.3g}" if np.isfinite(score) else "never hit"),
+                f"{heights[target]:.0f} px, {found}",
             )
         )
     return Group(title, int(chosen.sum()), crops)

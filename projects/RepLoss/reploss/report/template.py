@@ -8,21 +8,27 @@ PAGE = """\
 </figure>
 {% endmacro %}
 {% macro interval(value, bounds, form="%.2f") %}
-{{ form % value }} <small>[{{ form % bounds[0] }}, {{ form % bounds[1] }}]</small>
+{{ form % value }} <small class="interval">[{{ form % bounds[0] }}, {{ form % bounds[1] }}]</small>
+{% endmacro %}
+{% macro part(count, total, is_total) %}
+{{ count }}{% if not is_total %}
+  <small class="share">{{ "%.0f%%" % (100 * count / total) if total else "" }}</small>{% endif %}
 {% endmacro %}
 {% macro split_table(key, of_targets) %}
 {% set first = detectors[numbers.baseline].errors %}
 <div class="scroll"><table>
   <tr><th>detector</th>{% for kind in first[key] %}<th>{{ kind }}</th>{% endfor %}</tr>
   {% if of_targets %}
-  <tr><td>targets</td>{% for count in first.targets.values() %}<td>{{ count }}</td>{% endfor %}</tr>
+  <tr><td>targets</td>
+    {% for count in first.targets.values() %}<td>{{ part(count, first.targets.total, loop.first) }}</td>
+    {% endfor %}
+  </tr>
   {% endif %}
   {% for name, detector in detectors.items() %}
   {% set counts = detector.errors[key] %}
   <tr><td>{{ name }}{% if of_targets %} misses{% endif %}</td>
     {% for kind, count in counts.items() %}
-    <td>{{ count }}{% if counts.total and not loop.first %}
-      <small>{{ "%.0f" % (100 * count / counts.total) }}%</small>{% endif %}</td>
+    <td>{{ part(count, counts.total, loop.first) }}</td>
     {% endfor %}
   </tr>
   {% endfor %}
@@ -52,6 +58,10 @@ small, figcaption, .quiet { color: #5a6570; font-weight: normal; }
 table { border-collapse: collapse; margin: 12px 0; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 12px; text-align: right; border-bottom: 1px solid #e6eaee; }
 td { white-space: nowrap; }
+td small { display: inline-block; text-align: left; }
+.interval { min-width: 14ch; }
+.wide { text-align: center; }
+.share { width: 5ch; }
 th { border-bottom: 2px solid #b8c0c8; vertical-align: bottom; }
 th:first-child, td:first-child, .text { text-align: left; }
 .better { color: #00714f; font-weight: 600; }
@@ -74,14 +84,15 @@ figcaption { font-size: 13px; }
 <h2>Scores</h2>
 <p>In percent, with 95% intervals from {{ numbers.resamples }} resamples of the images.
 {% if "mr" in metrics %}Lower MR-2 is better. {% endif %}
+{% if baseline.protocol.per_class %}AP is the mean over the scored classes. {% endif %}
 {% if detectors | length > 1 %}A change is paired, and is coloured where its interval excludes 0.{% endif %}
 </p>
 {% for metric in metrics %}
 <div class="scroll"><table>
   <tr><th>{{ metric_titles[metric] }}</th><th class="text">height</th><th class="text">visibility</th>
     <th>targets</th>
-    {% for name in detectors %}<th>{{ name }}</th>
-    {% if not loop.first %}<th>change from {{ numbers.baseline }}</th>{% endif %}{% endfor %}
+    {% for name in detectors %}<th class="wide">{{ name }}</th>
+    {% if not loop.first %}<th class="wide">change from {{ numbers.baseline }}</th>{% endif %}{% endfor %}
   </tr>
   {% for subset, result in baseline.subsets.items() if result.targets %}
   <tr><td>{{ subset }}</td>
@@ -146,14 +157,14 @@ one is localisation (a duplicate or a loose box), and two or more is a crowd err
 
 <h2>Gallery</h2>
 {% if groups %}
-<p>From the {{ images_found }} of {{ numbers.images }} images that were found.
+<p>{{ images_found }} of the {{ numbers.images }} images were found.
 <span class="key" style="color: {{ gallery.SUBJECT_COLOUR }}"></span> the box in question,
 <span class="key" style="color: {{ gallery.PERSON_COLOUR }}"></span> annotations,
 <span class="key" style="color: {{ gallery.DETECTION_COLOUR }}"></span> detections above the threshold.</p>
 {% for message in unreadable %}<p class="worse">{{ message }}</p>{% endfor %}
 {% for group in groups %}
 {% set crops = group.crops | selectattr("picture") | list %}
-<h3>{{ group.title }} <small>{{ group.total }} in the whole data set</small></h3>
+<h3>{{ group.title }} <small>{{ group.total }} at the threshold, in all images</small></h3>
 {% if group.total and not crops %}<p class="quiet">None is in the images that were found.</p>{% endif %}
 <div class="crops">
   {% for crop in crops %}
