@@ -61,7 +61,7 @@ def _read_vbb(path: Path, step: int) -> dict[int, list[tuple[str, Floats, Floats
     """For frames step - 1, 2 step - 1, ..., each object's label, box and visible box."""
     with open_mat(path, "a .vbb annotation") as variables:
         record = variables["A"].records()[0]
-        labels = {number: cell.text().lower() for number, cell in enumerate(record["objLbl"].cells(), 1)}
+        labels = {at + 1.0: cell.text().lower() for at, cell in enumerate(record["objLbl"].cells())}
         cells = record["objLists"].cells(step - 1, step)
         if len(cells) != record["nFrame"].numbers().item() // step:
             raise ValueError("it does not hold the number of frames that it declares")
