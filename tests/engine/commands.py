@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+
+import torch
 
 from reploss import cli
 from tests.conftest import ROOT
@@ -13,6 +16,17 @@ from tests.modeling.builders import as_words
 TRAIN_NET = ROOT / "projects/RepLoss/train_net.py"
 DEMO = "Demo/reploss_small.yaml"
 SHORT = {"SOLVER.MAX_ITER": 2, "SOLVER.WARMUP_ITERS": 0, "MODEL.DEVICE": "cpu"}
+
+
+@contextmanager
+def one_thread():
+    """Results then do not depend on the number of cores, and these small models gain little from more."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def train_words(folder, options=None, flags=(), config=DEMO):
@@ -45,6 +59,7 @@ def start_python(*words):
         env=os.environ
         | {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+            "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         },
         stdout=subprocess.PIPE,

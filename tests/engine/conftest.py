@@ -4,7 +4,7 @@ import pytest
 
 from reploss.demo.scenes import write_split
 from reploss.engine.console import clean_output
-from tests.engine.commands import train
+from tests.engine.commands import one_thread, train
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,7 @@ def many_scenes(tmp_path_factory):
 
 
 def short_run(folder, data, options):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, one_thread():
         patch.setenv("DETECTRON2_DATASETS", str(data))
         train(folder, {"SOLVER.WARMUP_ITERS": 20, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 24} | options)
     return folder
@@ -58,7 +58,7 @@ def use_data(monkeypatch):
 @pytest.fixture(autouse=True)
 def _on_generated_scenes(scenes, use_data):
     use_data(scenes)
-    with clean_output():
+    with clean_output(), one_thread():
         yield
     # These handlers write to this test's captured output, which closes with it.
     for name in ("detectron2", "fvcore", "reploss"):

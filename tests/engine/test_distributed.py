@@ -2,7 +2,6 @@ import json
 import socket
 
 import pytest
-import torch
 
 from reploss.demo.scenes import write_split
 from tests.engine.commands import TRAIN_NET, finish, result, start_python, train, train_words
@@ -13,16 +12,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-@pytest.fixture
-def one_thread(monkeypatch):
-    """A convolution's last bit depends on the number of threads."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 def on_one_machine(words):
@@ -39,7 +28,6 @@ def by_torchrun(words):
     return [start_python("-m", "torch.distributed.run", *flags, TRAIN_NET, *words)]
 
 
-@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("start", [on_one_machine, on_two_machines, by_torchrun])
 def test_two_processes_train_while_one_sees_nobody_and_score_as_one_does(start, tmp_path, use_data):
     # Each step shares out these two images, so one of the processes always has the empty one.

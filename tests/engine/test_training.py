@@ -47,25 +47,28 @@ def test_train_net_overfits_three_real_images(real_data, tmp_path, use_data):
     options = {
         "DATASETS.TRAIN": ("citypersons_val",),
         "DATASETS.TRAIN_SUBSET": "reasonable",
-        "DATALOADER.NUM_WORKERS": 1,
         "INPUT.MIN_SIZE_TRAIN": (384,),
         "INPUT.MIN_SIZE_TEST": 384,
         "INPUT.RANDOM_FLIP": "none",
-        "MODEL.RESNETS.NORM": "BN",
         "MODEL.ANCHOR_GENERATOR.SIZES": [[18, 25, 35], [35, 50, 70]],
         "SOLVER.IMS_PER_BATCH": 1,
-        "SOLVER.MAX_ITER": 200,
+        "SOLVER.MAX_ITER": 150,
+        "SOLVER.BASE_LR": 0.02,
         "SOLVER.WARMUP_ITERS": 20,
     }
-    run, scored = tmp_path / "run", tmp_path / "scored"
-    output, errors = finish(start_python(TRAIN_NET, *train_words(run, options | NO_TEST)))
+    run, frozen, scored = (tmp_path / name for name in ("run", "frozen", "scored"))
+    words = train_words(run, options | NO_TEST | {"DATALOADER.NUM_WORKERS": 1})
+    output, errors = finish(start_python(TRAIN_NET, *words))
     assert errors == "" and "WARNING" not in output and "Traceback" not in output
     for name in ("loss_box_reg", "loss_rep_gt", "loss_rep_box"):
         # Each line holds medians, which are 0 until the RPN finds people.
         assert max(line[name] for line in logged(run)) > 0, name
 
-    train(scored, options | {"MODEL.WEIGHTS": run / "model_final.pth"}, ["--eval-only"])
-    reasonable = result(scored, label="run-model_final")["subsets"]["reasonable"]
+    # Batch norm has seen one image at a time, so the heads must get used to the statistics of all three.
+    options |= {"MODEL.BACKBONE.FREEZE_AT": 4, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.01}
+    train(frozen, options | NO_TEST | {"MODEL.WEIGHTS": run / "model_final.pth"})
+    train(scored, options | {"MODEL.WEIGHTS": frozen / "model_final.pth"}, ["--eval-only"])
+    reasonable = result(scored, label="frozen-model_final")["subsets"]["reasonable"]
     assert reasonable["targets"] == 11 and reasonable["mr"] < 10
 
 

@@ -136,6 +136,7 @@ def test_each_term_alone_changes_the_weights(key, name, layer):
         assert (model.get_submodule(changed).weight - plain.get_submodule(changed).weight).abs().max() > 1e-7
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")  # The interpreter divides in masked lanes too.
 @pytest.mark.parametrize("backend", ["triton", "cpu"])
 def test_a_step_through_a_fused_backend_gives_the_references_gradients(backend):
     device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
