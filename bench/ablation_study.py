@@ -57,7 +57,7 @@ def read_study(path: Path) -> Study:
 
 def plan_run(study: Study, beside: Path, out: Path, arm: str | None, seed: int) -> Run:
     """An arm's run, or for None the warm-up. A config is looked for `beside` the study, then as shipped."""
-    options = study.options | study.arms[arm or next(iter(study.arms))] | {"SEED": seed}
+    options: Options = study.options | study.arms[arm or next(iter(study.arms))] | {"SEED": seed}
     config = options.pop("config", study.config)
     config = str(beside / config) if (beside / config).is_file() else config
     warm_up = out / "warm_up" / f"seed_{seed}"
