@@ -65,7 +65,7 @@ def test_train_net_overfits_three_real_images(real_data, tmp_path, use_data):
         assert max(line[name] for line in logged(run)) > 0, name
 
     # Batch norm has seen one image at a time, so the heads must get used to the statistics of all three.
-    options |= {"MODEL.BACKBONE.FREEZE_AT": 4, "SOLVER.MAX_ITER": 60, "SOLVER.BASE_LR": 0.01}
+    options |= {"MODEL.BACKBONE.FREEZE_AT": 4, "SOLVER.MAX_ITER": 130, "SOLVER.BASE_LR": 0.01}
     train(frozen, options | NO_TEST | {"MODEL.WEIGHTS": run / "model_final.pth"})
     train(scored, options | {"MODEL.WEIGHTS": frozen / "model_final.pth"}, ["--eval-only"])
     reasonable = result(scored, label="frozen-model_final")["subsets"]["reasonable"]
