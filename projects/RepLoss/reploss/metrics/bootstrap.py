@@ -63,7 +63,9 @@ def resample(evaluations: Sequence[Evaluation], resamples: int = 1000, seed: int
                 }
                 jobs.append((Reweighting(result, evaluation.protocol), by_subset[name]))
     draws = draw_weights(evaluations[0].images, resamples, seed)
-    for number, weights in enumerate(tqdm(draws, "Resampling", resamples, leave=False, delay=2)):
+    for number, weights in enumerate(
+        tqdm(draws, "Resampling", resamples, leave=False, delay=2, disable=None)
+    ):
         for reweighting, by_metric in jobs:
             for metric, score in reweighting.scores(weights).items():
                 by_metric[metric][number] = score

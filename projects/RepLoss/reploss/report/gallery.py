@@ -69,7 +69,7 @@ def build_gallery(
         for crop in group.crops:
             by_image[crop.image].append(crop)
     problems = []
-    for image, crops in tqdm(by_image.items(), "Cropping", leave=False, delay=2):
+    for image, crops in tqdm(by_image.items(), "Cropping", leave=False, delay=2, disable=None):
         try:
             with open_image(files[image]) as opened:
                 picture = ImageOps.exif_transpose(opened).convert("RGB")

@@ -68,7 +68,7 @@ def write_report(
         "false_positives": partial(breakdown.false_positives_by_kind, diagnoses),
     }
     outputs = {"report.json": json.dumps(numbers, indent=2).encode()}
-    for name, draw in tqdm(figures.items(), "Drawing", leave=False, delay=2):
+    for name, draw in tqdm(figures.items(), "Drawing", leave=False, delay=2, disable=None):
         figure = draw()
         outputs |= {f"{name}.{kind}": render_figure(figure, kind) for kind in ("png", "pdf")}
     template = jinja2.Template(PAGE, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
