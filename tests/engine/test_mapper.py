@@ -5,6 +5,7 @@ from detectron2.structures import BoxMode
 from PIL import Image
 
 from reploss.engine import CrowdMapper
+from reploss.errors import UserError
 from reploss.modeling.part_pooling import PartPooling
 from reploss.modeling.targets import NOT_A_PERSON, ignore_regions
 
@@ -68,3 +69,14 @@ def test_an_image_without_a_usable_box_gives_empty_targets(mapped, annotations):
     targets = mapped(annotations, [transforms.Resize((50, 100))])
     assert targets.gt_boxes.tensor.shape == ignore_regions(targets).gt_boxes.tensor.shape == (0, 4)
     assert np.shape(targets.gt_visible_boxes) == (0, 4)
+
+
+@pytest.mark.parametrize("is_train", [True, False])
+def test_a_16_bit_image_is_not_read_as_white_and_its_size_is_checked(is_train, tmp_path):
+    Image.fromarray(np.full((4, 6), 100 * 257, np.uint16)).save(tmp_path / "thermal.png")
+    mapper = CrowdMapper(is_train, augmentations=[], image_format="RGB")
+    record = {"file_name": str(tmp_path / "thermal.png"), "annotations": []}
+    assert mapper(record)["image"].tolist() == np.full((3, 4, 6), 100).tolist()
+    assert set(record) == {"file_name", "annotations"}
+    with pytest.raises(UserError, match="not the 4 x 6 pixels"):
+        mapper(record | {"width": 4, "height": 6})

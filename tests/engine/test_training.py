@@ -240,7 +240,7 @@ def test_a_mistake_gives_one_line_and_no_checkpoint(options, flags, message, tmp
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize(
-    ("content", "message"), [(None, "1 of 8 images are missing"), (b"text", "unreadable image")]
+    ("content", "message"), [(None, "1 of 8 images are missing"), (b"text", "not a readable image")]
 )
 def test_a_bad_image_is_named_even_from_a_loader_worker(content, message, scenes, tmp_path, use_data, capsys):
     use_data(shutil.copytree(scenes, tmp_path / "data"))

@@ -1,16 +1,18 @@
 """Turns a data set's record into an image and its targets."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data import DatasetMapper
-from detectron2.data.detection_utils import SizeMismatchError
-from detectron2.data.transforms import Transform
+from detectron2.data.detection_utils import convert_PIL_to_numpy
+from detectron2.data.transforms import AugInput, Transform
 from detectron2.structures import Boxes, BoxMode, Instances
 from torch import Tensor
 
+from reploss.datasets.images import read_picture
 from reploss.errors import UserError
 from reploss.modeling import CrowdTargets
 from reploss.modeling.targets import NOT_A_PERSON
@@ -37,23 +39,26 @@ class CrowdMapper(DatasetMapper):
         return super().from_config(cfg, is_train) | {"clip_boxes": cfg.MODEL.CLIP_BOXES}
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
-        if "annotations" in record:
-            # The stock call deep-copies the record, which is much quicker for one array than many dicts.
-            record = record | {"annotations": _table(record["annotations"]) if self.is_train else None}
-        try:
-            return super().__call__(record)
-        except OSError as error:
-            raise UserError(f"{record['file_name']}: unreadable image ({error}); replace the file") from None
-        except SizeMismatchError:
+        # The stock call reads a 16-bit image as white, and deep-copies every annotation.
+        picture = read_picture(Path(record["file_name"]))
+        record = {"width": picture.width, "height": picture.height} | record
+        if picture.size != (record["width"], record["height"]):
             raise UserError(
                 f"{record['file_name']}: not the {record['width']} x {record['height']} pixels that its "
                 "annotations say; use the original image, or correct their size"
-            ) from None
+            )
+        pixels = AugInput(convert_PIL_to_numpy(picture, self.image_format))
+        transform = self.augmentations(pixels)
+        record["image"] = torch.from_numpy(pixels.image.transpose(2, 0, 1).copy())
+        if self.is_train and "annotations" in record:
+            self._transform_annotations(record, transform, pixels.image.shape[:2])
+        record.pop("annotations", None)
+        return record
 
     def _transform_annotations(
         self, record: dict[str, Any], transform: Transform, size: tuple[int, int]
     ) -> None:
-        table = record.pop("annotations")
+        table = _table(record["annotations"])
         boxes = Boxes(torch.from_numpy(transform.apply_box(table[:, :4].copy())))
         visible = _clip(torch.from_numpy(transform.apply_box(table[:, 4:8].copy())).float(), size)
         classes = torch.from_numpy(table[:, 8]).long()

@@ -1,24 +1,12 @@
-"""Reads photos as people have them, and draws detections on them."""
+"""Draws detections on pictures."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-import numpy as np
 from detectron2.structures import Instances
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 DETECTION_COLOUR = "#00E676"
 CANDIDATE_COLOUR = "#FFD600"
-
-
-def read_picture(path: Path) -> Image.Image:
-    """Upright and in RGB, whatever its EXIF rotation, channels and depth."""
-    with Image.open(path) as file:
-        picture = ImageOps.exif_transpose(file)
-    if picture.mode.startswith("I;16"):
-        # Pillow's own conversion would turn every value above 255 white.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return picture.convert("RGBA").convert("RGB")
 
 
 def draw_detections(picture: Image.Image, found: Instances, class_names: Sequence[str]) -> Image.Image:

@@ -16,16 +16,16 @@ from PIL import Image
 from tqdm import tqdm
 
 from reploss.datasets import write_coco_results
+from reploss.datasets.images import IMAGE_SUFFIXES, read_picture
 from reploss.engine.console import clean_output
 from reploss.engine.evaluation import Found, to_detections
-from reploss.engine.pictures import draw_candidates, draw_detections, read_picture
+from reploss.engine.pictures import draw_candidates, draw_detections
 from reploss.engine.trained import TrainedDetector, add_config_arguments
 from reploss.errors import UserError
 from reploss.files import atomic_path, write_atomically
 from reploss.modeling.part_pooling import PARTS
 from reploss.modeling.rcnn import rescale
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 PICTURES, BEFORE_NMS = "pictures", "before_nms"
 
 
@@ -100,8 +100,8 @@ def _predict(detector: TrainedDetector, images: dict[str, Path], args: Namespace
     for name, path in tqdm(images.items(), desc="predicting", unit="image", disable=None):
         try:
             picture = read_picture(path)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            tqdm.write(f"{path}: skipped, as it is unreadable ({error})", sys.stderr)
+        except UserError as error:
+            tqdm.write(f"skipped {error}", sys.stderr)
             continue
         pixels = AugInput(convert_PIL_to_numpy(picture, detector.cfg.INPUT.FORMAT))
         resize(pixels)

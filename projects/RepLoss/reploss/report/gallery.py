@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 from tqdm import tqdm
 
-from reploss.datasets.images import open_image
+from reploss.datasets.images import read_picture
 from reploss.datasets.structures import Bools, Floats
 from reploss.errors import UserError
 from reploss.metrics.diagnosis import FALSE_POSITIVE_KINDS, Diagnosis
@@ -71,8 +71,7 @@ def build_gallery(
     problems = []
     for image, crops in tqdm(by_image.items(), "Cropping", leave=False, delay=2, disable=None):
         try:
-            with open_image(files[image]) as opened:
-                picture = ImageOps.exif_transpose(opened).convert("RGB")
+            picture = read_picture(files[image])
         except UserError as error:
             problems.append(str(error))
             continue
