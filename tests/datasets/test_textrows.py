@@ -30,6 +30,7 @@ COMMAS = CLEAN.replace(" ", ",")
         "picture,x,y,w,h,certainty\n" + COMMAS,
         "score,image_id,x1,y1,x2,y2,note\n0.9,1,10.5,20,40.5,60,a\n-0.5,2,-1,2,2,6,b\n",
         'image_id,note,x,y,w,h,score\n1,,10.5,20,30,40,0.9\n2,"a b, c",-1,2,3,4,-0.5\n',
+        "file,width,height,xmin,ymin,xmax,ymax,score\n1,640,480,10.5,20,40.5,60,.9\n2,640,480,-1,2,2,6,-.5\n",
         ",image_id,x,y,w,h,score\n0,1,10.5,20,30,40,0.9\n1,2,-1,2,3,4,-0.5\n",
     ],
 )
@@ -68,3 +69,11 @@ def test_a_file_without_rows_has_no_detections(tmp_path, text):
 def test_bad_rows_are_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=rf"dt\.txt: {message}"):
         read_text_detections(write(tmp_path / "dt.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("names", "values"), [("category_id", "3"), ("label", "3"), ("cls", "3"), ("label,class", "car,3")]
+)
+def test_a_column_of_classes_is_not_passed_over(tmp_path, names, values):
+    path = write(tmp_path / "dt.csv", f"image,x,y,w,h,score,{names}\n1,2,3,4,5,0.5,{values}\n")
+    assert read_text_detections(path).category_ids.tolist() == [3]

@@ -31,6 +31,7 @@ _SPELLINGS = {
     "category": "category categoryid class classid",
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_LABELS = ("label", "labels", "cls")  # The category, unless another column is.
 _COMPLETE = ({*XYWH_COLUMNS}, {"id", "x", "y", "x2", "y2", "score"})
 
 
@@ -45,9 +46,10 @@ class Rows:
     def boxes(self) -> Floats:
         """x, y, w, h, also where the file gives corners."""
         x, y = self.columns["x"], self.columns["y"]
-        if self.columns.keys() >= {"w", "h"}:
-            return np.column_stack([x, y, self.columns["w"], self.columns["h"]])
-        return np.column_stack([x, y, self.columns["x2"] - x, self.columns["y2"] - y])
+        # Beside corners, a width and a height are often the image's.
+        if self.columns.keys() >= {"x2", "y2"}:
+            return np.column_stack([x, y, self.columns["x2"] - x, self.columns["y2"] - y])
+        return np.column_stack([x, y, self.columns["w"], self.columns["h"]])
 
 
 def read_text_detections(path: PathLike) -> Detections:
@@ -106,7 +108,10 @@ def _find_header(path: Path, lines: Sequence[str], usual: Sequence[str]) -> tupl
         names = next((names for names in splits if len(names) >= len(usual)), [])
         if any(map(_is_number, names)):
             continue
-        roles = [_ROLES.get(re.sub(r"\W|_", "", name.lower()), "") for name in names]
+        words = [re.sub(r"\W|_", "", name.lower()) for name in names]
+        roles = [_ROLES.get(word, "") for word in words]
+        if "category" not in roles:
+            roles = ["category" if word in _LABELS else role for word, role in zip(words, roles, strict=True)]
         named = list(filter(None, roles))
         if len(set(named)) == len(named) and any(complete <= set(named) for complete in _COMPLETE):
             return index + 1, roles
