@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -99,3 +101,15 @@ def test_a_checkpoint_away_from_its_config_needs_it_named(checkpoint, street, tm
     words += ["--config-file", checkpoint.with_name("config.yaml")]
     assert reploss(*words, "--set", "TEST.DETECTIONS_PER_IMAGE", 2) == 0
     assert len(rows_of(tmp_path / "out", street.name)) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse a name that is not UTF-8")
+def test_a_search_follows_links_skips_hidden_folders_and_takes_any_name(checkpoint, street, tmp_path):
+    photos = tmp_path / "photos"
+    for path in (photos / os.fsdecode(b"caf\xe9.png"), photos / ".thumbnails/a.png", tmp_path / "far/b.png"):
+        path.parent.mkdir(exist_ok=True)
+        shutil.copy(street, path)
+    (photos / "linked").symlink_to(tmp_path / "far")
+    assert reploss("predict", checkpoint, photos, "--out", tmp_path / "out") == 0
+    rows = json.loads((tmp_path / "out/detections.json").read_text())
+    assert {row["image_id"] for row in rows} == {"caf\\xe9.png", "linked/b.png"}

@@ -22,11 +22,12 @@ from reploss.engine.evaluation import Found, to_detections
 from reploss.engine.pictures import draw_candidates, draw_detections
 from reploss.engine.trained import TrainedDetector, add_config_arguments
 from reploss.errors import UserError
-from reploss.files import atomic_path, write_atomically
+from reploss.files import atomic_path, files_in, write_atomically
 from reploss.modeling.part_pooling import PARTS
 from reploss.modeling.rcnn import rescale
 
 PICTURES, BEFORE_NMS = "pictures", "before_nms"
+MAX_DEPTH = 16
 
 
 def argument_parser() -> ArgumentParser:
@@ -76,11 +77,11 @@ def _find_images(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
         if any(map(path.resolve().is_relative_to, ours)):
             raise UserError(f"{given} lies where the pictures are written; choose another --out")
         folders.append(path if path.is_dir() else path.parent)
-        below = (each for each in path.rglob("[!.]*") if each.suffix.lower() in IMAGE_SUFFIXES)
-        paths += sorted(below) if path.is_dir() else [path]
+        paths += files_in(path, IMAGE_SUFFIXES, MAX_DEPTH) if path.is_dir() else [path]
     common = os.path.commonpath(folders)
     images = {
-        path.relative_to(common).as_posix(): path
+        # JSON cannot hold a name that is not UTF-8.
+        os.fsencode(path.relative_to(common).as_posix()).decode(errors="backslashreplace"): path
         for path in paths
         if not any(map(path.resolve().is_relative_to, ours))
     }
