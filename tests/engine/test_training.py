@@ -184,6 +184,16 @@ def test_a_new_run_leaves_an_earlier_one_alone(tmp_path, capsys):
     assert (tmp_path / "model_0000001.pth").read_bytes() == before["model_final.pth"]
 
 
+def test_a_resumed_run_follows_its_config_or_says_why_it_cannot(tmp_path, capsys):
+    train(tmp_path, NO_TEST)
+    options = NO_TEST | {"SOLVER.MAX_ITER": 3, "SOLVER.WEIGHT_DECAY": 0.01, "SOLVER.MOMENTUM": 0.5}
+    frozen = train_words(tmp_path, options | {"MODEL.BACKBONE.FREEZE_AT": 2}, ["--resume"])
+    assert "other layers frozen" in refusal(capsys, "train", *frozen)
+    train(tmp_path, options, ["--resume"])
+    group = checkpoint(tmp_path)["optimizer"]["param_groups"][0]
+    assert (group["weight_decay"], group["momentum"]) == (0.01, 0.5)
+
+
 def test_two_runs_cannot_train_in_one_folder(tmp_path, capsys):
     with claim_folder(tmp_path, resume=False):
         assert "another run is training" in refusal(capsys, "train", *train_words(tmp_path))

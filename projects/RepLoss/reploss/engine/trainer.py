@@ -66,7 +66,16 @@ class Trainer(TrainerBase):
         state = load_weights(self.cfg, self.model, str(checkpoint), whole=True)
         if "optimizer" not in state:
             raise UserError(f"{checkpoint} holds no training state; start from it with MODEL.WEIGHTS instead")
-        self.optimizer.load_state_dict(state["optimizer"])
+        # Only the momentum is restored. The config decides the settings, such as the weight decay.
+        groups = self.optimizer.state_dict()["param_groups"]
+        if [each["params"] for each in groups] != [
+            each["params"] for each in state["optimizer"]["param_groups"]
+        ]:
+            raise UserError(
+                f"{checkpoint} was trained with other layers frozen or decayed; resume with its config, or "
+                "start from it with MODEL.WEIGHTS in another OUTPUT_DIR"
+            )
+        self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": groups})
         if state["grad_scaler"]:
             self.scaler.load_state_dict(state["grad_scaler"])
         self.start_iter = state["iteration"] + 1
