@@ -6,6 +6,9 @@ from reploss.engine import add_reploss_config, load_config
 from reploss.engine.config import save_config
 from reploss.errors import UserError
 from tests.engine.commands import DEMO
+from tests.modeling.builders import NO_REPULSION, as_words
+
+STOCK_HEAD = as_words(NO_REPULSION | {"MODEL.ROI_HEADS.NAME": "StandardROIHeads"})
 
 
 def test_the_defaults_are_the_papers_weights_with_a_safe_sigma():
@@ -48,6 +51,13 @@ def test_a_saved_config_opens_as_it_was_on_any_device(tmp_path):
         (["MODEL.LOAD_PROPOSALS", "True"], "not supported"),
         (["MODEL.ROI_HEADS.NAME", "StandardROIHeads"], "ALPHA does nothing with StandardROIHeads"),
         (["DATASETS.TEST", "citypersons_val"], r"such as \('citypersons_val',\)"),
+        (["DATASETS.CLASSES", "(15,)"], r"CLASSES must list names, not \(15,\)"),
+        (["TEST.IOU_THRESHOLDS", "('0.75',)"], "must list numbers"),
+        (["INPUT.MAX_SIZE_TEST", "0"], "must be 1 or more"),
+        (["MODEL.DEVICE", "cuda:99"], "finds no such device"),
+        (["MODEL.DEVICE", "cpu:1"], "finds no such device"),
+        (["DATASETS.TEST", "()", "TEST.EXPECTED_RESULTS", "[['all', 'mr', 9, 1]]"], "needs a data set"),
+        ([*STOCK_HEAD, "MODEL.ROI_HEADS.NMS_METHOD", "linear"], "Soft-NMS needs"),
         (["SEED", "1", "--resume"], "put the flags first"),
     ],
 )

@@ -4,6 +4,9 @@ import socket
 import pytest
 
 from reploss.demo.scenes import write_split
+from reploss.engine.launch import launch
+from reploss.engine.train import argument_parser
+from reploss.errors import UserError
 from tests.engine.commands import TRAIN_NET, finish, result, start_python, train, train_words
 from tests.modeling.builders import ORCNN
 
@@ -52,3 +55,10 @@ def test_a_mistake_that_only_the_first_process_sees_gives_one_line(tmp_path):
     (process,) = on_one_machine(train_words(tmp_path))
     (line,) = finish(process, status=2)[1].splitlines()
     assert "holds an earlier run" in line
+
+
+def test_several_processes_cannot_share_one_named_gpu(monkeypatch):
+    for name, value in {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(UserError, match="every process on one GPU"):
+        launch(pytest.fail, "cuda:1", argument_parser().parse_args([]))

@@ -27,11 +27,24 @@ _RANGES = {
     "MODEL.ROI_HEADS.SOFT_NMS_SIGMA": (0.001, math.inf),
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": (1, math.inf),
     "MODEL.RPN.BATCH_SIZE_PER_IMAGE": (1, math.inf),
+    "INPUT.MAX_SIZE_TRAIN": (1, math.inf),
+    "INPUT.MIN_SIZE_TEST": (0, math.inf),
+    "INPUT.MAX_SIZE_TEST": (1, math.inf),
     "SEED": (-1, 2**32 - 1),
     "SOLVER.BASE_LR": (0, math.inf),
     "SOLVER.MAX_ITER": (1, math.inf),
     "SOLVER.IMS_PER_BATCH": (1, math.inf),
     "SOLVER.CHECKPOINT_PERIOD": (1, math.inf),
+}
+# yacs checks that these are lists, but not what they hold.
+_LISTS: dict[str, tuple[Any, str]] = {
+    "DATASETS.TRAIN": (str, "names"),
+    "DATASETS.TEST": (str, "names"),
+    "DATASETS.CLASSES": (str, "names"),
+    "INPUT.MIN_SIZE_TRAIN": (int | float, "numbers"),
+    "SOLVER.STEPS": (int | float, "numbers"),
+    "TEST.SUBSETS": (str, "names or bounds"),
+    "TEST.IOU_THRESHOLDS": (int | float, "numbers"),
 }
 _BOX_LOSSES = ("smooth_l1", "giou", "diou", "ciou")
 _CHOICES: dict[str, tuple[Any, ...]] = {
@@ -78,6 +91,9 @@ def check_config(cfg: CfgNode) -> None:
         if not (low <= value(key) <= high and math.isfinite(value(key))):
             bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
             raise UserError(f"{key} must be {bounds}, not {value(key)}")
+    for key, (kind, words) in _LISTS.items():
+        if not all(isinstance(item, kind) for item in value(key)):
+            raise UserError(f"{key} must list {words}, not {value(key)}")
     for key, choices in _CHOICES.items():
         if value(key) not in choices:
             raise UserError(f"{key} must be one of {', '.join(map(str, choices))}, not {value(key)!r}")
@@ -90,6 +106,10 @@ def check_config(cfg: CfgNode) -> None:
                 raise UserError(
                     f"{option} does nothing with {value(key)}; turn it off, or set {key} to {name}"
                 )
+    if cfg.MODEL.ROI_HEADS.NMS_METHOD != "hard" and cfg.MODEL.ROI_HEADS.NAME != "RepLossROIHeads":
+        raise UserError("Soft-NMS needs MODEL.ROI_HEADS.NAME RepLossROIHeads; or set NMS_METHOD to hard")
+    if cfg.TEST.EXPECTED_RESULTS and not cfg.DATASETS.TEST:
+        raise UserError("TEST.EXPECTED_RESULTS needs a data set in DATASETS.TEST")
     if cfg.MODEL.ORCNN.PART_POOLING and cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION != RESOLUTION:
         raise UserError(f"MODEL.ORCNN.PART_POOLING needs MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION {RESOLUTION}")
     if not cfg.INPUT.MIN_SIZE_TRAIN:
@@ -119,7 +139,7 @@ def _check_device(cfg: CfgNode) -> None:
             f"MODEL.DEVICE must be a device such as cuda or cpu, not {cfg.MODEL.DEVICE!r}"
         ) from None
     module = getattr(torch, device.type, None)
-    if module is None or not module.is_available():
+    if module is None or not module.is_available() or (device.index or 0) >= module.device_count():
         raise UserError(f"MODEL.DEVICE is {device}, but PyTorch finds no such device; pass MODEL.DEVICE cpu")
     if device.type == "cuda" and cfg.MODEL.REPLOSS.BACKEND == "cpu":
         raise UserError("MODEL.REPLOSS.BACKEND cpu cannot run on a GPU; use auto, or pass MODEL.DEVICE cpu")

@@ -72,6 +72,11 @@ def _worker(
 def _join(job: Job, device: str, url: str, local_rank: int, rank: int, world_size: int) -> None:
     on_gpu = device.startswith("cuda")
     if on_gpu:
+        if device != "cuda":
+            raise UserError(
+                f"MODEL.DEVICE {device} would put every process on one GPU; "
+                "use cuda, and choose GPUs with CUDA_VISIBLE_DEVICES"
+            )
         if local_rank >= torch.cuda.device_count():
             raise UserError(
                 f"this machine has {torch.cuda.device_count()} GPUs; start no more processes than that"
