@@ -102,3 +102,10 @@ def test_corners_are_refused_but_large_objects_are_not():
         evaluate(annotations, Detections([1] * 24, corners, [0.5] * 24))
     large = [(x, 100, 900, 400) for x in range(24)]
     assert evaluate(annotations, Detections([1] * 24, large, [0.5] * 24), "voc").subsets["all"].ap == 0
+
+
+@pytest.mark.parametrize(("score", "is_noted"), [(1.0, False), (90.0, True), (-2.0, True)])
+def test_ji_on_logits_or_percentages_is_noted(score, is_noted):
+    annotations = Annotations.from_arrays([1], [0], [A], image_sizes=(1000, 500))
+    evaluation = evaluate(annotations, Detections([1], [A], [score]), "crowdhuman")
+    assert ("JI is not meaningful" in format_table(evaluation)) == is_noted

@@ -6,7 +6,7 @@ from typing import Any
 
 from reploss.errors import UserError
 from reploss.metrics.bootstrap import Estimate, Samples, resample
-from reploss.metrics.results import METRIC_TITLES, Evaluation, format_rows, format_score
+from reploss.metrics.results import METRIC_TITLES, Evaluation, format_rows, format_score, notes_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,4 +86,4 @@ def format_comparison(comparison: Comparison) -> str:
     ]
     header = ["subset", "metric", "targets", "A %", "B %", "B - A [95% interval]", "better"]
     title = f"{comparison.a.title}, {comparison.resamples:,} paired resamples, seed {comparison.seed}"
-    return "\n".join([title, format_rows(header, rows, text_columns=2), *comparison.a.notes()])
+    return "\n".join([title, format_rows(header, rows, text_columns=2), *notes_of(sides)])

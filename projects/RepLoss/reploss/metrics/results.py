@@ -1,7 +1,7 @@
 """What scoring returns, and its text and JSON forms."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,12 +83,23 @@ class Evaluation:
         return ", ".join([*parts, f"{self.images:,} images"])
 
     def notes(self) -> list[str]:
-        """Why some subsets have no score."""
+        """Why some subsets have no score, and whether JI can be trusted."""
         by_reason = defaultdict(list)
         for name, result in self.subsets.items():
             if result.reason:
                 by_reason[result.reason].append(name)
-        return [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+        notes = [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
+        scores = [each.matches[0].ranking.scores for each in self.subsets.values() if each.jaccard]
+        if any(((each < 0) | (each > 1)).any() for each in scores):
+            notes.append(
+                "JI is not meaningful: its thresholds need scores from 0 to 1, and some lie outside."
+            )
+        return notes
+
+
+def notes_of(evaluations: Iterable[Evaluation]) -> list[str]:
+    """Each note once."""
+    return list(dict.fromkeys(note for evaluation in evaluations for note in evaluation.notes()))
 
 
 def format_score(score: float | None) -> str:

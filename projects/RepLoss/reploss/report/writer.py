@@ -15,7 +15,7 @@ from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
 from reploss.metrics import Evaluation, diagnose
 from reploss.metrics.comparison import require_same_basis
-from reploss.metrics.results import METRIC_TITLES
+from reploss.metrics.results import METRIC_TITLES, notes_of
 from reploss.report import breakdown, gallery
 from reploss.report.figures import render_figure
 from reploss.report.miss_rate import miss_rate_figure
@@ -75,6 +75,7 @@ def write_report(
     outputs["index.html"] = template.render(
         numbers=numbers,
         baseline=baseline,
+        notes=notes_of(evaluations.values()),
         metric_titles=METRIC_TITLES,
         figures={name: base64.b64encode(outputs[f"{name}.png"]).decode() for name in figures},
         gallery=gallery,
