@@ -5,7 +5,7 @@ import pytest
 
 from reploss.datasets import Annotations, Detections
 from reploss.errors import UserError
-from reploss.metrics import Subset, evaluate, format_table, get_protocol
+from reploss.metrics import Subset, compare, evaluate, format_table, get_protocol
 from tests.datasets.samples import A, B, F
 from tests.metrics.oracle import random_scene
 
@@ -104,8 +104,15 @@ def test_corners_are_refused_but_large_objects_are_not():
     assert evaluate(annotations, Detections([1] * 24, large, [0.5] * 24), "voc").subsets["all"].ap == 0
 
 
-@pytest.mark.parametrize(("score", "is_noted"), [(1.0, False), (90.0, True), (-2.0, True)])
-def test_ji_on_logits_or_percentages_is_noted(score, is_noted):
+@pytest.mark.parametrize(("score", "has_ji"), [(1.0, True), (90.0, False), (-2.0, False)])
+def test_logits_and_percentages_get_no_ji(score, has_ji):
     annotations = Annotations.from_arrays([1], [0], [A], image_sizes=(1000, 500))
-    evaluation = evaluate(annotations, Detections([1], [A], [score]), "crowdhuman")
-    assert ("JI is not meaningful" in format_table(evaluation)) == is_noted
+    usual, other = (
+        evaluate(annotations, Detections([1], [A], [each]), "crowdhuman") for each in (0.5, score)
+    )
+    scores = other.to_dict()["subsets"]["all"]
+    assert scores["mr"] == usual.subsets["all"].mr
+    assert scores.get("ji") == (usual.subsets["all"].ji if has_ji else None) and ("ji" in scores) == has_ji
+    assert ("JI is left out" not in format_table(other)) == has_ji
+    for pair in ((usual, other), (other, usual)):
+        assert ("ji" in compare(*pair, resamples=20).to_dict()["subsets"]["all"]) == has_ji

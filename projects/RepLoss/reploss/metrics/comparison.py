@@ -6,7 +6,7 @@ from typing import Any
 
 from reploss.errors import UserError
 from reploss.metrics.bootstrap import Estimate, Samples, resample
-from reploss.metrics.results import METRIC_TITLES, Evaluation, format_rows, format_score, notes_of
+from reploss.metrics.results import METRIC_TITLES, Evaluation, format_rows, format_score
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +46,22 @@ class Comparison:
 
 def compare(a: Evaluation, b: Evaluation, resamples: int = 1000, seed: int = 0) -> Comparison:
     """Each subset's B minus A, with a 95% interval from resampling the same images for both."""
-    require_same_basis([a, b])
+    a, b = on_one_basis([a, b])
     return Comparison(a, b, differences(a, b, *resample([a, b], resamples, seed)), resamples, seed)
 
 
-def require_same_basis(evaluations: Sequence[Evaluation]) -> None:
+def on_one_basis(evaluations: Sequence[Evaluation]) -> Sequence[Evaluation]:
+    """The evaluations with the metrics that they share. Any other difference is an error."""
+
     def basis(evaluation: Evaluation) -> object:
         targets = [(result.subset, result.targets) for result in evaluation.subsets.values()]
         return evaluation.protocol.name, evaluation.iou, evaluation.images, targets
 
     if any(basis(evaluation) != basis(evaluations[0]) for evaluation in evaluations):
         raise UserError("the detectors must be scored on the same annotations, protocol, subsets and IoU")
+    if any(evaluation.ji_left_out for evaluation in evaluations):
+        return [evaluation.without_ji() for evaluation in evaluations]
+    return evaluations
 
 
 def differences(
@@ -86,4 +91,4 @@ def format_comparison(comparison: Comparison) -> str:
     ]
     header = ["subset", "metric", "targets", "A %", "B %", "B - A [95% interval]", "better"]
     title = f"{comparison.a.title}, {comparison.resamples:,} paired resamples, seed {comparison.seed}"
-    return "\n".join([title, format_rows(header, rows, text_columns=2), *notes_of(sides)])
+    return "\n".join([title, format_rows(header, rows, text_columns=2), *comparison.a.notes()])

@@ -1,8 +1,8 @@
 """What scoring returns, and its text and JSON forms."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reploss.metrics.curves import Curve
@@ -45,6 +45,15 @@ class Evaluation:
     iou: float
     images: int
     subsets: Mapping[str, SubsetResult]
+    ji_left_out: bool = False
+
+    def without_ji(self) -> "Evaluation":
+        """For scores such as logits, which rank well but mean nothing at JI's fixed thresholds."""
+        metrics = tuple(metric for metric in self.protocol.metrics if metric != "ji")
+        subsets = {name: replace(result, ji=None, jaccard=None) for name, result in self.subsets.items()}
+        return replace(
+            self, protocol=replace(self.protocol, metrics=metrics), subsets=subsets, ji_left_out=True
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, in unrounded percent. An infinite bound is None."""
@@ -83,23 +92,15 @@ class Evaluation:
         return ", ".join([*parts, f"{self.images:,} images"])
 
     def notes(self) -> list[str]:
-        """Why some subsets have no score, and whether JI can be trusted."""
+        """Why some scores are missing."""
         by_reason = defaultdict(list)
         for name, result in self.subsets.items():
             if result.reason:
                 by_reason[result.reason].append(name)
         notes = [f"{', '.join(names)}: {reason}" for reason, names in by_reason.items()]
-        scores = [each.matches[0].ranking.scores for each in self.subsets.values() if each.jaccard]
-        if any(((each < 0) | (each > 1)).any() for each in scores):
-            notes.append(
-                "JI is not meaningful: its thresholds need scores from 0 to 1, and some lie outside."
-            )
+        if self.ji_left_out:
+            notes.append("JI is left out: its thresholds need scores from 0 to 1, and some lie outside.")
         return notes
-
-
-def notes_of(evaluations: Iterable[Evaluation]) -> list[str]:
-    """Each note once."""
-    return list(dict.fromkeys(note for evaluation in evaluations for note in evaluation.notes()))
 
 
 def format_score(score: float | None) -> str:

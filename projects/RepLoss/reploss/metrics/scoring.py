@@ -53,7 +53,11 @@ def evaluate(
         for index in scored
     }
     results = {subset.name: _score(matchers, subset, rules) for subset in chosen}
-    return Evaluation(rules, iou, annotations.num_images, results)
+    evaluation = Evaluation(rules, iou, annotations.num_images, results)
+    scores = next(iter(matchers.values())).ranking.scores
+    if "ji" in rules.metrics and ((scores < 0) | (scores > 1)).any():
+        return evaluation.without_ji()
+    return evaluation
 
 
 def _score(matchers: dict[str, Matcher], subset: Subset, rules: Protocol) -> SubsetResult:

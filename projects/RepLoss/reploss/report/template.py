@@ -110,7 +110,7 @@ figcaption { font-size: 13px; }
   {% endfor %}
 </table></div>
 {% endfor %}
-{% for note in notes %}<p class="quiet">{{ note }}</p>{% endfor %}
+{% for note in baseline.notes() %}<p class="quiet">{{ note }}</p>{% endfor %}
 {{ figure("miss_rate", "Miss rate against false positives per image, for the class " ~ analysis.class
   ~ ". The legend gives MR-2, the log-average over the shaded range.") }}
 

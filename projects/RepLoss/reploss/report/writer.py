@@ -14,8 +14,8 @@ from reploss.datasets.images import find_images
 from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
 from reploss.metrics import Evaluation, diagnose
-from reploss.metrics.comparison import require_same_basis
-from reploss.metrics.results import METRIC_TITLES, notes_of
+from reploss.metrics.comparison import on_one_basis
+from reploss.metrics.results import METRIC_TITLES
 from reploss.report import breakdown, gallery
 from reploss.report.figures import render_figure
 from reploss.report.miss_rate import miss_rate_figure
@@ -47,7 +47,7 @@ def write_report(
         raise UserError(f"a report takes 1 to {MAX_DETECTORS} detectors, not {len(evaluations)}")
     if out.exists() and not out.is_dir():
         raise UserError(f"{out}: a file, not a folder to write the report into")
-    require_same_basis(list(evaluations.values()))
+    evaluations = dict(zip(evaluations, on_one_basis(list(evaluations.values())), strict=True))
     baseline = next(iter(evaluations.values()))
     subset = next((name for name, result in baseline.subsets.items() if result.targets), None)
     if subset is None:
@@ -75,7 +75,6 @@ def write_report(
     outputs["index.html"] = template.render(
         numbers=numbers,
         baseline=baseline,
-        notes=notes_of(evaluations.values()),
         metric_titles=METRIC_TITLES,
         figures={name: base64.b64encode(outputs[f"{name}.png"]).decode() for name in figures},
         gallery=gallery,
