@@ -209,6 +209,15 @@ def test_the_best_checkpoint_survives_a_resume(tmp_path, monkeypatch):
         assert (tmp_path / "last_checkpoint").read_text() == "model_final.pth"
 
 
+def test_a_failed_evaluation_loses_no_training(scenes, tmp_path, use_data, capsys):
+    data, run = shutil.copytree(scenes, tmp_path / "data"), tmp_path / "run"
+    next(data.glob("citypersons/leftImg8bit/val/*/*.png")).write_text("cut off")
+    use_data(data)
+    words = train_words(run, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 2})
+    assert "not a readable image" in refusal(capsys, "train", *words)
+    assert checkpoint(run, (run / "last_checkpoint").read_text())["iteration"] == 1
+
+
 @pytest.mark.parametrize("split", ["val", "test"])
 def test_only_a_validation_split_chooses_the_best_checkpoint(split, scenes, tmp_path):
     options = {

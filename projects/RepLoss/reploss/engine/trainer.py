@@ -145,11 +145,13 @@ class Trainer(TrainerBase):
     def _save_and_evaluate(self) -> None:
         steps, period = self.iter + 1, self.cfg.TEST.EVAL_PERIOD
         is_final = steps == self.max_iter
-        if comm.is_main_process() and (is_final or steps % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0):
+        evaluates = is_final or (period > 0 and steps % period == 0)
+        # Saved before each evaluation too, which may meet a bad image or run out of memory.
+        if comm.is_main_process() and (evaluates or steps % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0):
             path = self.folder / (FINAL if is_final else numbered_name(self.iter))
             self._save(path, optimizer=self.optimizer.state_dict(), grad_scaler=self.scaler.state_dict())
             mark_last(path)
-        if is_final or (period > 0 and steps % period == 0):
+        if evaluates:
             self._share_statistics()
             self.results = evaluate_model(self.cfg, self.model, "model_final" if is_final else "periodic")
             for name, subsets in self.results.items():
