@@ -80,14 +80,20 @@ loss = compactness_loss(torch.full((2, 4), 3.0), torch.tensor([0, 0]), 1)
 print(loss.item(), len(_compactness.stats.cache_hits))
 """
 
-    def run():
-        return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    def run(**variables):
+        command, environment = [sys.executable, "-c", program], os.environ | variables
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 
     assert run() == ["10.0", "0"]
     assert run() == ["10.0", "1"]
     formulas = package / "formulas.py"
     formulas.write_text(formulas.read_text().replace("size - 0.5 * beta", "size - 0.25 * beta"))
     assert run() == ["11.0", "0"]
+
+    # Files in the place of both cache folders stand for a read-only disk, also for root.
+    shutil.rmtree(package / "cpu/__pycache__")
+    (package / "cpu/__pycache__").touch()
+    assert run(HOME=str(formulas), XDG_CACHE_HOME=str(formulas)) == ["11.0", "0"]
 
 
 def test_the_vector_logarithm_is_as_good_as_fp32():

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,10 @@ inlined: Callable[[Callable], Any] = njit(forceinline=True, error_model="numpy",
 def kernel(function: Callable) -> Any:
     # Numba names its cache after the function, and by itself misses an edit to a callee's file.
     function.__qualname__ += f"_{_DIGEST}"
-    return njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
+        compiled.enable_caching()
+    return compiled
 
 
 formulas = shared_formulas.bind(lanes, inlined)
