@@ -14,8 +14,8 @@ warm_up:
   SOLVER.LR_SCHEDULER_NAME: WarmupMultiStepLR
   SOLVER.STEPS: []
 only:
-  validation: [reploss, reploss_4x, reploss_16x, reploss_sigma_1, reploss_all_neighbours]
-  test: [repgt, repbox, reploss, aggregation, orcnn, reploss_orcnn]
+  validation: [reploss, reploss_4x, reploss_8x, reploss_16x, reploss_sigma_1, reploss_all_neighbours]
+  test: [repgt, repbox, reploss, reploss_4x, aggregation, orcnn, reploss_orcnn]
 arms:
   baseline: {}
   repgt: {MODEL.REPLOSS.ALPHA: 0.5}
@@ -25,6 +25,7 @@ arms:
   orcnn: &orcnn {<<: *aggregation, MODEL.ORCNN.PART_POOLING: true}
   reploss_orcnn: {<<: [*reploss, *orcnn]}
   reploss_4x: {MODEL.REPLOSS.ALPHA: 2, MODEL.REPLOSS.BETA: 2}
+  reploss_8x: {MODEL.REPLOSS.ALPHA: 4, MODEL.REPLOSS.BETA: 4}
   reploss_16x: {MODEL.REPLOSS.ALPHA: 8, MODEL.REPLOSS.BETA: 8}
   reploss_sigma_1: {<<: *reploss, MODEL.REPLOSS.SIGMA_GT: 1}
   reploss_all_neighbours: {<<: *reploss, MODEL.REPLOSS.REPEL_IGNORED_PEOPLE: true}
