@@ -33,7 +33,7 @@ def short_run(folder, data, options):
 @pytest.fixture(scope="session")
 def trained(many_scenes, tmp_path_factory):
     """The folder of a short run with RepLoss, which finds most people in `many_scenes`."""
-    return short_run(tmp_path_factory.mktemp("trained"), many_scenes, {"SOLVER.MAX_ITER": 250})
+    return short_run(tmp_path_factory.mktemp("trained"), many_scenes, {"SOLVER.MAX_ITER": 400})
 
 
 @pytest.fixture(scope="session")
