@@ -40,7 +40,7 @@ def test_a_saved_config_opens_as_it_was_on_any_device(tmp_path):
     [
         (["MODEL.REPLOSS.SIGMA_GT", "1.5"], "SIGMA_GT must be from 0 to 1, not 1.5"),
         (["MODEL.REPLOSS.ALPHA", "nan"], "ALPHA must be 0 or more"),
-        (["MODEL.REPLOSS.ALPHA", "big"], "ALPHA cannot be 'big'; give a value such as 0.5"),
+        (["MODEL.REPLOSS.ALPHA", "big"], "ALPHA cannot be 'big'; give a value such as 2.0"),
         (["MODEL.REPLOS.BETA", "1"], "did you mean MODEL.REPLOSS.BETA"),
         (["MODEL.REPLOSS.BACKEND", "cuda"], "one of auto, triton, cpu, reference"),
         (["MODEL.DEVICE", "gpu"], "such as cuda or cpu"),

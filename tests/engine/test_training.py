@@ -51,6 +51,8 @@ def test_train_net_overfits_three_real_images(real_data, tmp_path, use_data):
         "INPUT.MIN_SIZE_TEST": 384,
         "INPUT.RANDOM_FLIP": "none",
         "MODEL.ANCHOR_GENERATOR.SIZES": [[18, 25, 35], [35, 50, 70]],
+        "MODEL.REPLOSS.ALPHA": 0.5,  # As in the configs for real data.
+        "MODEL.REPLOSS.BETA": 0.5,
         "SOLVER.IMS_PER_BATCH": 1,
         "SOLVER.MAX_ITER": 150,
         "SOLVER.BASE_LR": 0.02,

@@ -2,6 +2,11 @@
 _BASE_: ../Models/Small.yaml
 OUTPUT_DIR: output/Demo/reploss_small
 SEED: 0
+MODEL:
+  # Four times the paper's weights: best on these scenes, but not on photographs. See docs/results.md.
+  REPLOSS:
+    ALPHA: 2.0
+    BETA: 2.0
 DATASETS:
   TRAIN: [citypersons_train]
   TEST: [citypersons_val]
