@@ -81,7 +81,10 @@ def test_a_fifth_of_voc_is_held_out(real_data, tmp_path, monkeypatch):
     assert (len(train), len(val), len(test), len(train | val | test)) == (72, 18, 45, 135)
 
 
-@pytest.mark.parametrize("name", ["generated", "voc_person", "reploss_paper", "orcnn_paper"])
+@pytest.mark.parametrize(
+    "name",
+    ["generated", "generated_from_start", "generated_long", "voc_person", "reploss_paper", "orcnn_paper"],
+)
 def test_every_arm_of_a_shipped_study_has_a_valid_config_of_its_own(name, tmp_path):
     path = ROOT / "bench/studies" / f"{name}.yaml"
     study = read_study(path)
