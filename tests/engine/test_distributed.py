@@ -62,3 +62,21 @@ def test_several_processes_cannot_share_one_named_gpu(monkeypatch):
         monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match="every process on one GPU"):
         launch(pytest.fail, "cuda:1", argument_parser().parse_args([]))
+
+
+def test_the_process_group_does_not_outlive_the_job(monkeypatch):
+    place = {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1"}
+    for name, value in (place | {"MASTER_PORT": str(free_port())}).items():
+        monkeypatch.setenv(name, value)
+    program = """
+import weakref
+from detectron2.utils import comm
+from reploss.engine.launch import launch
+from reploss.engine.train import argument_parser
+groups = []
+def job():
+    groups.append(weakref.ref(comm._get_global_gloo_group()))
+launch(job, "cpu", argument_parser().parse_args([]))
+print(groups[0]())
+"""
+    assert finish(start_python("-c", program))[0].split()[-1] == "None"

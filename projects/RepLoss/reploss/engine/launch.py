@@ -3,6 +3,7 @@
 Detectron2 0.6's launcher needs CUDA and knows nothing of torchrun.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -13,6 +14,7 @@ from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
 import torch
+from detectron2.utils import comm
 from torch import distributed, multiprocessing
 
 from reploss.errors import UserError
@@ -85,3 +87,6 @@ def _join(job: Job, device: str, url: str, local_rank: int, rank: int, world_siz
     distributed.init_process_group("nccl" if on_gpu else "gloo", url, world_size=world_size, rank=rank)
     job()
     distributed.destroy_process_group()
+    # Gloo's threads live as long as anything holds the group, and can abort the interpreter as it exits.
+    gc.collect()
+    comm._get_global_gloo_group.cache_clear()
