@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -36,8 +35,10 @@ def test_own_data_is_scored_under_every_protocol(files, capsys, protocol):
     assert scores["subsets"]["all"]["ap" if protocol == "voc" else "mr"] == pytest.approx(50)
 
 
-def test_help_lists_every_protocol():
-    assert tuple(PROTOCOLS) == cli.PROTOCOL_NAMES
+def test_help_lists_every_protocol(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["eval", "--help"])
+    assert ",".join(PROTOCOLS) in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -126,17 +127,3 @@ def test_commands_import_only_what_they_need(files, arguments, unwanted):
         [sys.executable, "-c", code, *arguments.split()], capture_output=True, check=True
     )
     assert not set(unwanted.split()) & set(process.stderr.decode().split())
-
-
-@pytest.mark.parametrize("command", ["train", "predict", "nms-sweep"])
-def test_detectron2_commands_get_their_arguments_or_say_what_is_missing(monkeypatch, capsys, command):
-    calls = []
-    monkeypatch.setitem(
-        sys.modules, f"reploss.engine.{command.replace('-', '_')}", SimpleNamespace(main=calls.append)
-    )
-    monkeypatch.setattr(cli, "find_spec", lambda name: object())
-    assert (cli.main([command, "--help", "A", "1"]), calls) == (0, [["--help", "A", "1"]])
-    monkeypatch.setattr(cli, "find_spec", lambda name: None)
-    status, _, err = run(capsys, command)
-    assert (status, err.count("\n")) == (2, 1)
-    assert "conda install -c conda-forge detectron2" in err

@@ -11,7 +11,7 @@ from numba import njit
 from .. import formulas as shared_formulas
 from . import lanes
 
-_SOURCES = [Path(shared_formulas.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+_SOURCES = sorted(Path(shared_formulas.__file__).parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:12]
 
 inlined: Callable[[Callable], Any] = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)

@@ -92,6 +92,8 @@ class Annotations:
     source: str = "the annotations"
     year: int | None = None
     """PASCAL VOC's edition, which decides how its AP is computed."""
+    sequences: Ints | None = None
+    """[I] The video that each image is a frame of, its frames in order of time. None for photographs."""
 
     @classmethod
     def from_arrays(

@@ -1,0 +1,5 @@
+import sys
+
+from reploss.cli import main
+
+sys.exit(main())
