@@ -13,15 +13,15 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-import ablation_report
-import measuring
-from ablation_measures import measure
-from ablation_study import Run, plan_run, prepare_data, read_study
 from reploss.engine import train
 from reploss.engine.config import load_config
 from reploss.engine.console import clean_output
 from reploss.errors import UserError
 from reploss.files import read_text, write_atomically
+from speed import measuring
+from studies import report
+from studies.measures import measure
+from studies.plan import Run, plan_run, prepare_data, read_study
 
 CHECKPOINT = "model_final.pth"
 
@@ -112,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if waiting := [run for run in branches if not (run.folder / f"{dataset}.json").exists()]:
         work_through("training and scoring", partial(work, dataset=dataset), waiting, jobs)
 
-    rows = ablation_report.summarise(
+    rows = report.summarise(
         {arm: [json.loads(read_text(run.folder / f"{dataset}.json")) for run in runs[arm]] for arm in arms}
     )
     context = measuring.provenance("cuda" if torch.cuda.is_available() else "cpu")
@@ -122,9 +122,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         "torch": context["torch"],
     }
     measuring.write_csv(out / f"{split}.csv", [row | context for row in rows])
-    write_atomically(out / f"{split}.md", ablation_report.table(rows))
-    ablation_report.plot(rows, out / f"{split}.png")
-    print(f"{ablation_report.table(rows)}\nWrote {out / split}.csv, .md and .png")
+    write_atomically(out / f"{split}.md", report.table(rows))
+    report.plot(rows, out / f"{split}.png")
+    print(f"{report.table(rows)}\nWrote {out / split}.csv, .md and .png")
 
 
 if __name__ == "__main__":

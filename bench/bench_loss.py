@@ -13,12 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import loss_contenders
-import loss_report
-import measuring
-from loss_cases import CASES, Batch, Case, generated_scenes, make_batches, real_scenes
-from measuring import Call
 from reploss_kernels.fused import INTERPRETED
+from speed import loss_contenders, loss_report, measuring
+from speed.loss_cases import CASES, Batch, Case, generated_scenes, make_batches, real_scenes
+from speed.measuring import Call
 
 LOSSES = ["repulsion", "compactness"]
 PASSES = ["forward", "forward+backward"]

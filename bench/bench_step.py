@@ -20,12 +20,12 @@ from detectron2.utils.events import EventStorage
 from scipy.stats import bootstrap
 from tabulate import tabulate
 
-import measuring
-from loss_cases import generated_scenes, jitter, real_scenes
 from reploss.engine.config import load_config
 from reploss.engine.console import clean_output
 from reploss.engine.detector import build_detector
 from reploss.engine.trainer import Trainer
+from speed import measuring
+from speed.loss_cases import generated_scenes, jitter, real_scenes
 
 ARMS = ["off", "auto", "reference"]
 SCENE_HEIGHT = 1024

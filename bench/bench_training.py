@@ -20,15 +20,15 @@ from PIL import Image
 from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
-import measuring
 from bench_step import make_batch, trained_like_proposals
-from loss_cases import generated_scenes
 from reploss.engine import CrowdMapper, Trainer, load_config, register_datasets
 from reploss.engine.console import clean_output
 from reploss.engine.detector import build_detector
 from reploss.engine.trained import TrainedDetector, add_config_arguments
 from reploss.errors import UserError
 from reploss.modeling import CrowdTargets
+from speed import measuring
+from speed.loss_cases import generated_scenes
 
 Rows = list[dict[str, Any]]
 FULL_SIZE = (1024, 2048)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from loss_cases import Case, generated_scenes, make_batches
 from torch.nn import functional as F
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection._utils import BoxCoder
@@ -11,7 +12,6 @@ from torchvision.models.detection.rpn import AnchorGenerator
 from docs.examples import torchvision_faster_rcnn as faster_rcnn
 from docs.examples import yolo_head
 from docs.examples.score_detr import score_detr
-from loss_cases import Case, generated_scenes, make_batches
 from reploss.datasets import Annotations
 from reploss_kernels import repulsion_loss
 

@@ -9,11 +9,11 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 import ablation
-import ablation_report
-from ablation_measures import neighbour_iog
-from ablation_study import plan_run, prepare_data, read_study
 from reploss.datasets import Annotations, read_voc
 from reploss.errors import UserError
+from studies import report
+from studies.measures import neighbour_iog
+from studies.plan import plan_run, prepare_data, read_study
 from tests.conftest import ROOT
 
 STUDY = """
@@ -59,7 +59,7 @@ def test_arms_share_their_start_and_batches_and_finished_work_is_kept(tmp_path, 
 
 def test_differences_are_paired_by_seed():
     results = {"a": [{"mr": 10}, {"mr": 20}, {"mr": 30}], "b": [{"mr": 9}, {"mr": 18}, {"mr": 27}]}
-    row = ablation_report.summarise(results)[1]
+    row = report.summarise(results)[1]
     # Student's t for two degrees of freedom is 4.3027, and the differences' deviation is 1.
     assert [row[key] for key in ("mean", "sd", "difference", "margin")] == pytest.approx([18, 9, -2, 2.4841])
 

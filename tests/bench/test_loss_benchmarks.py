@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import bench_loss
-import loss_report
-from loss_cases import CASES, generated_scenes, make_batches, real_scenes
+from speed import loss_report
+from speed.loss_cases import CASES, generated_scenes, make_batches, real_scenes
 
 
 def gpu_check(request, *arguments, **environment):

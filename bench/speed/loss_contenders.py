@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from loss_cases import Batch
 from reploss_kernels import compactness_loss, repulsion_loss
+from speed.loss_cases import Batch
 
 Terms = tuple[Tensor, ...]
 Contender = Callable[[Batch], Callable[[], Terms]]

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 from tabulate import tabulate
 
-from ablation_measures import AT_NMS, NMS_THRESHOLDS
 from reploss.report.figures import add_legend, new_figure, save_figure
+from studies.measures import AT_NMS, NMS_THRESHOLDS
 
 Results = Mapping[str, Sequence[Mapping[str, float]]]
 """For each arm, the baseline first, each seed's measures."""
