@@ -68,6 +68,10 @@ def check_num_targets(count: int) -> None:
 def check_choices(reduction: str, backend: str) -> None:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    check_backend(backend)
+
+
+def check_backend(backend: str) -> None:
     if backend not in ("auto", "triton", "cpu", "reference"):
         raise ValueError(f"backend must be 'auto', 'triton', 'cpu' or 'reference', not {backend!r}")
 

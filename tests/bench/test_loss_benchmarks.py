@@ -47,7 +47,7 @@ def test_inputs_have_the_stated_size(case, real_data):
 
 
 def measure_with_reference(monkeypatch, replacement):
-    monkeypatch.setattr("reploss_kernels.reference.smooth_ln", replacement)
+    monkeypatch.setattr("reploss_kernels.repulsion.reference.smooth_ln", replacement)
     arguments = bench_loss.parse_arguments(["--device", "cpu", "--no-compile", "--seconds", "0"])
     return bench_loss.measure("repulsion", make_batches(CASES[0], generated_scenes(), 2, "cpu"), arguments)
 

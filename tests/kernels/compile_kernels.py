@@ -14,10 +14,9 @@ from collections import defaultdict
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.runtime.jit import mangle_type
 
 from reploss_kernels import fused, gpu
-from reploss_kernels.gpu.launch import Kernel
+from reploss_kernels.gpu.launch import Kernel, signature
 from tests.kernels.harness import Backend, crowd, residuals
 
 TARGETS = {
@@ -35,6 +34,7 @@ def record_launches():
         kernel, tensors[0].dtype
     ].append((tensors, scalars))
     fused.INTERPRETED = True  # Lets CPU tensors through; the launcher has already seen the true value.
+    fused.triton_fault = lambda device: ""
     backend = Backend("triton", "cpu")
     sizes, reductions = [(1, 1, 1), (2, 16, 16), (3, 700, 5)], ["mean", "sum", "none"]
     for first, rest, size, full, reduction in itertools.product(FLOATS, FLOATS, sizes, (0, 1), reductions):
@@ -74,9 +74,7 @@ def main(target):
         report.append(
             {
                 "name": f"{compiled.name} {kernel.constants} {dtype}",
-                "signatures": len(
-                    {tuple(map(mangle_type, (*tensors, *scalars))) for tensors, scalars in calls}
-                ),
+                "signatures": len({tuple(signature(tensors, scalars)) for tensors, scalars in calls}),
                 "binary_bytes": len(compiled.kernel),
                 "atomics": re.findall(r"\b(?:atom|red)\.\S+", compiled.asm.get("ptx", "")),
                 **(resources(compiled.kernel) if "cubin" in compiled.asm else {}),

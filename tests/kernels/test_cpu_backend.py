@@ -75,7 +75,7 @@ def test_compiled_code_is_cached_until_a_formula_changes(tmp_path):
     program = """
 import torch
 from reploss_kernels import compactness_loss
-from reploss_kernels.cpu.compactness import _compactness
+from reploss_kernels.compactness.cpu import _compactness
 loss = compactness_loss(torch.full((2, 4), 3.0), torch.tensor([0, 0]), 1)
 print(loss.item(), len(_compactness.stats.cache_hits))
 """
@@ -86,13 +86,13 @@ print(loss.item(), len(_compactness.stats.cache_hits))
 
     assert run() == ["10.0", "0"]
     assert run() == ["10.0", "1"]
-    formulas = package / "formulas.py"
+    formulas = package / "compactness/formulas.py"
     formulas.write_text(formulas.read_text().replace("size - 0.5 * beta", "size - 0.25 * beta"))
     assert run() == ["11.0", "0"]
 
     # Files in the place of both cache folders stand for a read-only disk, also for root.
-    shutil.rmtree(package / "cpu/__pycache__")
-    (package / "cpu/__pycache__").touch()
+    shutil.rmtree(package / "compactness/__pycache__")
+    (package / "compactness/__pycache__").touch()
     assert run(HOME=str(formulas), XDG_CACHE_HOME=str(formulas)) == ["11.0", "0"]
 
 

@@ -55,10 +55,10 @@ def test_a_few_positives_scattered_among_many_rows(backend, make):
 @pytest.mark.parametrize("make", [crowd, residuals])
 def test_programs_that_take_several_turns(fused, make, monkeypatch):
     if fused.name == "triton":
-        for module in ("gather", "repulsion", "compactness"):
-            monkeypatch.setattr(f"reploss_kernels.gpu.{module}.MAX_PROGRAMS", 2)
+        for module in ("gpu.gather", "repulsion.gpu", "compactness.gpu"):
+            monkeypatch.setattr(f"reploss_kernels.{module}.MAX_PROGRAMS", 2)
     else:
-        monkeypatch.setattr("reploss_kernels.cpu.repulsion.STEPS_PER_PART", 8)
+        monkeypatch.setattr("reploss_kernels.repulsion.cpu.STEPS_PER_PART", 8)
     fused.check(make(0, rows=1300, positive=0.03))
 
 

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from reploss_kernels.fused import _compactness_op, _repulsion_op
+from reploss_kernels.compactness.function import COMPACTNESS
+from reploss_kernels.repulsion.function import REPULSION
 from tests.kernels.harness import assert_gradient, assert_matches, crowd, expected, residuals
 
 both_losses = pytest.mark.parametrize("make", [crowd, residuals])
@@ -45,8 +46,8 @@ def test_registered_ops_describe_themselves_truly(fused, reduction):
     values, others = fused.place(crowd(2, rows=5))
     truth, target = others["gt_boxes"], others["target_index"]
     for op, arguments in (
-        (_repulsion_op, (truth, target, None, None, None, 0.9, 0.0)),
-        (_compactness_op, (target, None, 5, 1.0)),
+        (REPULSION.op, (truth, target, None, None, 0.9, 0.0, None)),
+        (COMPACTNESS.op, (target, 5, 1.0, None)),
     ):
         results = torch.library.opcheck(op, (fused.name, values, *arguments, reduction), test_utils=checks)
         assert set(results.values()) == {"SUCCESS"}

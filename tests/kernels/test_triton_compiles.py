@@ -37,6 +37,7 @@ def test_every_specialisation_compiles(target, request):
 def test_two_launches_forward_and_one_backward(make, monkeypatch):
     launches = []
     monkeypatch.setattr("reploss_kernels.fused.INTERPRETED", True)
+    monkeypatch.setattr("reploss_kernels.fused.triton_fault", lambda device: "")
     monkeypatch.setattr("reploss_kernels.gpu.launch.Kernel.__call__", lambda *call: launches.append(call))
     backend = Backend("triton", "cpu")
     terms = backend.call(*backend.place(make(0, images=7, rows=3000)))

@@ -1,5 +1,1 @@
-"""The CPU backend: the shared formulas, compiled by Numba to vector instructions."""
-
-from . import backward, compactness, repulsion
-
-__all__ = ["backward", "compactness", "repulsion"]
+"""What the ops' CPU backends share. Numba compiles them to vector instructions."""

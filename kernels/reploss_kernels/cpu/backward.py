@@ -11,7 +11,7 @@ from .compiler import kernel
 from .records import floats
 
 
-def scale(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
+def scatter(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
     images, width = saved.shape
     gradient = saved.new_empty((images, rows, 4))
     factors = tuple([(factor.data_ptr(), step_between_images(factor)) for factor in upstream])

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,12 @@ inlined: Callable[[Callable], Any] = njit(forceinline=True, error_model="numpy",
 def kernel(function: Callable) -> Any:
     # Numba names its cache after the function, and by itself misses an edit to a callee's file.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # No folder is writable, as in a read-only container.
-        compiled.enable_caching()
-    return compiled
+    jit = partial(njit, function, nogil=True, error_model="numpy")
+    try:
+        return jit(cache=True)
+    except RuntimeError:  # No folder is writable, as in a read-only container.
+        return jit()
 
 
-formulas = shared_formulas.bind(lanes, inlined)
+bind = partial(shared_formulas.bind, lanes, inlined)
+formulas = bind()

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite import ir
 from numba import carray, types
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy import ndarray
 from torch import Tensor
@@ -49,6 +49,14 @@ def _pointer(typing: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
+@intrinsic
+def _trailing_zeros(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return bits(bits), generate
+
+
 @inlined
 def floats(address: int, *shape: int) -> ndarray:
     return carray(_pointer(address), shape, np.float32)
@@ -68,7 +76,7 @@ def list_positives(target: ndarray, rows: ndarray) -> int:
         for offset in range(len(run)):
             bits |= np.uint64(run[offset] >= 0) << np.uint64(offset)
         while bits:
-            rows[np.uintp(count)] = np.uint64(start) + trailing_zeros(bits)
+            rows[np.uintp(count)] = np.uint64(start) + _trailing_zeros(bits)
             count += 1
             bits &= bits - np.uint64(1)
     return count

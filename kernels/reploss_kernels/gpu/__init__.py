@@ -1,5 +1,5 @@
-"""The Triton backend: two launches forward and one backward, for a whole batch."""
+"""What the Triton backends share. A loss makes two launches forward and one backward, for a whole batch."""
 
-from . import backward, compactness, repulsion
+from . import launch
 
-__all__ = ["backward", "compactness", "repulsion"]
+__all__ = ["launch"]

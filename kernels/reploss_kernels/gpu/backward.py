@@ -1,6 +1,6 @@
 """The backward launch: scales the gradients that the forward pass left, and puts them in their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import triton
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..outputs import step_between_images
 from .launch import Kernel
-from .workspace import COMPACTNESS_PLANES, GRADIENTS, HEADER, REPULSION_PLANES, SCALES, SLOT, as_ints, plane
+from .workspace import GRADIENTS, HEADER, SCALES, SLOT, as_ints, plane
 
 
 @triton.jit
@@ -42,18 +42,16 @@ def scale_gradients(
     tl.store(gradient + image * rows * 4 + element, tl.where(slot >= 0, total, 0.0), row < rows)
 
 
-BY_TERMS = {
-    terms: Kernel(scale_gradients, warps=8, NUM_TERMS=terms, PLANES=planes, ROWS=512)
-    for terms, planes in ((1, COMPACTNESS_PLANES), (2, REPULSION_PLANES))
-}
+def backward_for(terms: int, planes: int) -> Callable:
+    kernel = Kernel(scale_gradients, warps=8, NUM_TERMS=terms, PLANES=planes, ROWS=512)
 
+    def backward(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
+        images, width = saved.shape
+        gradient = saved.new_empty((images, rows, 4), dtype=dtype)
+        first, last = upstream[0], upstream[-1]
+        steps = step_between_images(first), step_between_images(last)
+        programs = -(-rows // kernel.constants["ROWS"])
+        kernel(images, programs, (gradient, saved, first, last), (*steps, width, rows))
+        return gradient
 
-def scale(saved: Tensor, upstream: Sequence[Tensor], rows: int, dtype: torch.dtype) -> Tensor:
-    images, width = saved.shape
-    gradient = saved.new_empty((images, rows, 4), dtype=dtype)
-    kernel, first, last = BY_TERMS[len(upstream)], upstream[0], upstream[-1]
-    steps = step_between_images(first), step_between_images(last)
-    kernel(
-        images, -(-rows // kernel.constants["ROWS"]), (gradient, saved, first, last), (*steps, width, rows)
-    )
-    return gradient
+    return backward

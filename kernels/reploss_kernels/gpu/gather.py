@@ -34,7 +34,7 @@ def gather_positives(
     targets: tl.tensor,
     has_proposals: tl.tensor,
     has_classes: tl.tensor,
-    FOR_REPULSION: tl.constexpr,
+    BY_POSITIVE: tl.constexpr,
     CHUNK: tl.constexpr,
     SCAN: tl.constexpr,
 ) -> None:
@@ -61,7 +61,7 @@ def gather_positives(
         target = tl.minimum(target, targets).to(tl.int32)
         corners = (image * rows + row) * 4
         box = load_box(values + corners, 1, positive)
-        if FOR_REPULSION:
+        if BY_POSITIVE:
             label = tl.load(
                 classes + image * targets + target, positive & (target < targets * has_classes), 0
             )
@@ -72,11 +72,11 @@ def gather_positives(
         place = count + tl.cumsum(positive.to(tl.int32), 0) - 1
         tl.store(as_ints(plane(header, pitch, TARGET)) + place, target, positive)
         store_box(plane(header, pitch, VALUES) + place, pitch, box, positive)
-        if FOR_REPULSION:
+        if BY_POSITIVE:
             tl.store(as_ints(plane(header, pitch, CLASS)) + place, label.to(tl.int32), positive)
             store_box(plane(header, pitch, PROPOSAL) + place, pitch, proposal, positive)
             slot = place
-        else:  # A target's positives share one gradient.
+        else:
             slot = tl.minimum(target, targets - 1)
         tl.store(as_ints(plane(header, pitch, SLOT)) + row, tl.where(positive, slot, -1), row < end)
         count += tl.sum(positive.to(tl.int32))
@@ -88,8 +88,9 @@ def gather_positives(
         tl.store(as_ints(header) + IMAGES_DONE, 0)
 
 
-FOR_REPULSION = Kernel(gather_positives, warps=8, FOR_REPULSION=True, CHUNK=512, SCAN=2048)
-FOR_COMPACTNESS = Kernel(gather_positives, warps=8, FOR_REPULSION=False, CHUNK=512, SCAN=2048)
+# Where each positive has a gradient of its own, and where a target's positives share one.
+BY_POSITIVE = Kernel(gather_positives, warps=8, BY_POSITIVE=True, CHUNK=512, SCAN=2048)
+BY_TARGET = Kernel(gather_positives, warps=8, BY_POSITIVE=False, CHUNK=512, SCAN=2048)
 MAX_PROGRAMS = 64  # An image; this keeps the recounting linear in N.
 
 

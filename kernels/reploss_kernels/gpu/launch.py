@@ -1,6 +1,7 @@
 """Compiles a kernel once for each dtype and device, and launches it with little Python."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,18 @@ import triton.language as tl
 from torch import Tensor
 from triton.compiler import ASTSource
 from triton.runtime import driver
-from triton.runtime.jit import mangle_type
 
 from .. import formulas as shared_formulas
 from ..fused import INTERPRETED
 
-formulas = shared_formulas.bind(tl, triton.jit)
+bind = partial(shared_formulas.bind, tl, triton.jit)
+
+POINTERS = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int64: "*i64"}
+SCALARS = {int: "i32", float: "fp32"}
+
+
+def signature(tensors: Sequence[Tensor], scalars: Sequence[float]) -> list[str]:
+    return [POINTERS[tensor.dtype] for tensor in tensors] + [SCALARS[type(scalar)] for scalar in scalars]
 
 
 class Kernel:
@@ -32,7 +39,7 @@ class Kernel:
         self.compiled: dict[tuple[int, torch.dtype], Any] = {}
 
     def compile(self, tensors: Sequence[Tensor], scalars: Sequence[float], target: Any = None) -> Any:
-        kinds = [*map(mangle_type, (*tensors, *scalars)), *["constexpr"] * len(self.constants)]
+        kinds = signature(tensors, scalars) + ["constexpr"] * len(self.constants)
         source = ASTSource(
             self.function, dict(zip(self.function.arg_names, kinds, strict=True)), self.constants
         )
@@ -48,8 +55,8 @@ class Kernel:
             with torch.cuda.device(device):
                 return self(images, programs, tensors, scalars)
         key = device, tensors[0].dtype
-        if key not in self.compiled:
-            self.compiled[key] = self.compile(tensors, scalars)
+        if key not in self.compiled:  # Replacing another thread's would unload it while it runs.
+            self.compiled.setdefault(key, self.compile(tensors, scalars))
         # Given addresses, Triton does not ask the driver about each tensor.
         self.compiled[key][images, programs, 1](
             *map(Tensor.data_ptr, tensors),

@@ -11,7 +11,6 @@ POSITIVES, PROGRAMS_DONE, IMAGES_DONE, SCALES, TERMS, HEADER = map(tl.constexpr,
 
 # Planes. From VALUES on, each name but CLASS covers four, and GRADIENTS four for each term.
 SLOT, TARGET, VALUES, PARTIALS, GRADIENTS, PROPOSAL, CLASS = map(tl.constexpr, (0, 1, 2, 6, 10, 18, 22))
-COMPACTNESS_PLANES, REPULSION_PLANES = 14, 23
 _HEADER = HEADER.value
 
 

@@ -2,11 +2,14 @@
 
 from numpy import ndarray
 
+from ..cpu import lanes
+from ..cpu.compiler import bind, inlined, kernel
+from ..cpu.lanes import WIDTH
 from ..formulas import Box
-from . import lanes
-from .compiler import formulas, inlined, kernel
-from .lanes import WIDTH
+from . import formulas as own_formulas
 from .ordering import BOX, BROKEN, CLASS, FIRST_BLOCK, PADDING, PLACE, POSITIVES, PROPOSAL, REACH, TARGET
+
+formulas = bind(own_formulas)
 
 
 @inlined

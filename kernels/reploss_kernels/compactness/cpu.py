@@ -4,11 +4,11 @@ import numpy as np
 from torch import Tensor
 
 from ..checks import check_targets_exist
-from ..outputs import new_outputs
-from . import lanes
-from .compiler import formulas, kernel
-from .lanes import WIDTH
-from .records import (
+from ..cpu import lanes
+from ..cpu.backward import scatter
+from ..cpu.compiler import bind, kernel
+from ..cpu.lanes import WIDTH
+from ..cpu.records import (
     FIRST_TERM,
     as_fp32,
     begin_records,
@@ -20,20 +20,25 @@ from .records import (
     records_width,
     write_term,
 )
+from ..outputs import new_outputs
+from . import formulas as own_formulas
 
 MEMBERS = 4  # The field after a target's four coordinates.
 
+formulas = bind(own_formulas)
+backward = scatter
 
-def saved_width(rows: int, num_targets: int) -> int:
+
+def saved_width(rows: int, *inputs: object) -> int:
     return records_width(rows, 1)
 
 
 def forward(
-    residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
+    residuals: Tensor, target: Tensor, num_targets: int, beta: float, weights: Tensor | None, reduction: str
 ) -> tuple[Tensor, ...]:
     residuals = as_fp32(residuals)
     images, rows, _ = residuals.shape
-    outputs = new_outputs(residuals, 1, saved_width(rows, num_targets), reduction)
+    outputs = new_outputs(residuals, 1, saved_width(rows), reduction)
     destination = destination_of(outputs, weights, reduction)
     if _compactness(residuals.data_ptr(), target.data_ptr(), images, rows, num_targets, beta, destination):
         check_targets_exist(target, num_targets)

@@ -1,4 +1,4 @@
-"""The definition of each loss, in batched PyTorch with autograd. Each returns one value an image.
+"""The definition of Repulsion Loss, in batched PyTorch with autograd. Each term has one value an image.
 
 B images, N rows, M ground truths. Rows that are not positives are blanked before any arithmetic,
 since a NaN in the unused branch of `torch.where` would still reach the gradient.
@@ -7,10 +7,10 @@ since a NaN in the unused branch of `torch.where` would still reach the gradient
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .checks import check_targets_exist
+from ..checks import check_targets_exist
+from ..modes import reading_back_is_free
 
 
 def smooth_ln(x: Tensor, sigma: float) -> Tensor:
@@ -44,21 +44,18 @@ def take_rows(rows: Tensor, index: Tensor) -> Tensor:
     return rows.gather(1, index[..., None].expand(-1, -1, 4))
 
 
-def reading_back_is_free(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not torch.compiler.is_compiling()
-
-
 def repulsion(
     pred: Tensor,
     truth: Tensor,
     target: Tensor,
-    proposals: Tensor,
+    proposals: Tensor | None,
     classes: Tensor | None,
     sigma_gt: float,
     sigma_box: float,
 ) -> tuple[Tensor, Tensor]:
     """L_RepGT and L_RepBox."""
     num_truths = truth.shape[1]
+    proposals = pred.detach() if proposals is None else proposals
     positive = target >= 0
     if reading_back_is_free(pred):
         check_targets_exist(target, num_truths, truth)
@@ -94,21 +91,3 @@ def repulsion(
     # Zero in a sound image. In a broken one it makes each positive's gradient NaN as well.
     alarm = (pred * torch.where(broken, math.nan, 0.0)[:, None, None]).sum((1, 2))
     return rep_gt + alarm, rep_box + alarm
-
-
-def compactness(residuals: Tensor, target: Tensor, num_targets: int, beta: float) -> Tensor:
-    """L_com."""
-    if reading_back_is_free(residuals):
-        check_targets_exist(target, num_targets)
-    positive = target >= 0
-    broken = (positive & ~(residuals.isfinite().all(2) & (target < num_targets))).any(1)
-    own = target.clamp(0, num_targets - 1)
-    residuals = torch.where(positive[..., None], residuals, 0)
-
-    members = own.new_zeros(len(own), num_targets).scatter_add(1, own, positive.long())
-    totals = residuals.new_zeros(len(own), num_targets, 4)
-    totals = totals.scatter_add(1, own[..., None].expand_as(residuals), residuals)
-    mean = totals / members.clamp(min=1)[..., None]
-    cost = F.smooth_l1_loss(mean, torch.zeros_like(mean), beta=beta, reduction="none").sum(2)
-    shared = members > 1
-    return (cost * shared).sum(1) / shared.sum(1).clamp(min=1) * torch.where(broken, math.nan, 1.0)

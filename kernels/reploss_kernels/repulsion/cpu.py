@@ -5,12 +5,11 @@ from numpy import ndarray
 from torch import Tensor
 
 from ..checks import check_targets_exist
-from ..outputs import new_outputs
-from . import lanes
-from .compiler import formulas, kernel
-from .lanes import WIDTH
-from .ordering import BROKEN, FIRST_BLOCK, POSITIVES, ROW, order_positives
-from .records import (
+from ..cpu import lanes
+from ..cpu.backward import scatter
+from ..cpu.compiler import formulas, kernel
+from ..cpu.lanes import WIDTH
+from ..cpu.records import (
     FIRST_TERM,
     LAST_TERM,
     address_of,
@@ -23,16 +22,20 @@ from .records import (
     records_width,
     write_term,
 )
+from ..cpu.threads import run_parts
+from ..outputs import new_outputs
+from .ordering import BROKEN, FIRST_BLOCK, POSITIVES, ROW, order_positives
 from .sweep import load_box, store_box, sweep
-from .threads import run_parts
 
 # A part is worth waking a thread for. The split depends on the input alone, so the order of every
 # sum, and with it each bit of the result, is the same on any number of threads.
 STEPS_PER_PART = 12_000
 MAX_PARTS = 16
 
+backward = scatter
 
-def saved_width(rows: int) -> int:
+
+def saved_width(rows: int, *inputs: object) -> int:
     return records_width(rows, 2)
 
 
@@ -42,9 +45,9 @@ def forward(
     target: Tensor,
     proposals: Tensor | None,
     classes: Tensor | None,
-    weights: Tensor | None,
     sigma_gt: float,
     sigma_box: float,
+    weights: Tensor | None,
     reduction: str,
 ) -> tuple[Tensor, ...]:
     pred = as_fp32(pred)

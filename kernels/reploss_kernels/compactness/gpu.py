@@ -4,12 +4,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..outputs import new_outputs, reduction_scalars
-from .finish import finish
-from .gather import FOR_COMPACTNESS, gather
-from .launch import Kernel, formulas
-from .workspace import (
-    COMPACTNESS_PLANES,
+from ..gpu.backward import backward_for
+from ..gpu.finish import finish
+from ..gpu.gather import BY_TARGET, gather
+from ..gpu.launch import Kernel, bind
+from ..gpu.workspace import (
     GRADIENTS,
     POSITIVES,
     TARGET,
@@ -20,6 +19,10 @@ from .workspace import (
     plane,
     workspace_width,
 )
+from ..outputs import new_outputs, reduction_scalars
+from . import formulas as own_formulas
+
+formulas = bind(own_formulas)
 
 
 @triton.jit
@@ -67,19 +70,22 @@ def compact(
 
 COMPACT = Kernel(compact, warps=4, COLUMNS=1024)
 MAX_PROGRAMS = 2048  # A batch; each then takes several targets.
+PLANES = 14  # Of the workspace: up to one term's GRADIENTS.
+
+backward = backward_for(terms=1, planes=PLANES)
 
 
-def saved_width(rows: int, num_targets: int) -> int:
-    return workspace_width(COMPACTNESS_PLANES, rows + num_targets)
+def saved_width(rows: int, target: Tensor, num_targets: int, *inputs: object) -> int:
+    return workspace_width(PLANES, rows + num_targets)
 
 
 def forward(
-    residuals: Tensor, target: Tensor, weights: Tensor | None, num_targets: int, beta: float, reduction: str
+    residuals: Tensor, target: Tensor, num_targets: int, beta: float, weights: Tensor | None, reduction: str
 ) -> tuple[Tensor, ...]:
     images, rows, _ = residuals.shape
-    pitch, width = rows + num_targets, saved_width(rows, num_targets)
+    pitch, width = rows + num_targets, saved_width(rows, target, num_targets)
     output, work = new_outputs(residuals, 1, width, reduction)
-    gather(FOR_COMPACTNESS, residuals, target, None, None, work, (images, width, pitch, rows, num_targets))
+    gather(BY_TARGET, residuals, target, None, None, work, (images, width, pitch, rows, num_targets))
 
     COMPACT(
         images,

@@ -8,16 +8,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..outputs import new_outputs, reduction_scalars
-from .finish import finish
-from .gather import FOR_REPULSION, gather
-from .launch import Kernel, formulas
-from .workspace import (
+from ..gpu.backward import backward_for
+from ..gpu.finish import finish
+from ..gpu.gather import BY_POSITIVE, gather
+from ..gpu.launch import Kernel, bind
+from ..gpu.workspace import (
     CLASS,
     GRADIENTS,
     POSITIVES,
     PROPOSAL,
-    REPULSION_PLANES,
     TARGET,
     VALUES,
     as_ints,
@@ -27,6 +26,10 @@ from .workspace import (
     store_box,
     workspace_width,
 )
+from ..outputs import new_outputs, reduction_scalars
+from . import formulas as own_formulas
+
+formulas = bind(own_formulas)
 
 
 @triton.jit
@@ -173,10 +176,13 @@ def repel(
 LINEAR = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=False, ROWS=4, COLUMNS=128)
 SMOOTH = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=True, ROWS=4, COLUMNS=128)
 MAX_PROGRAMS = 2048  # A batch; each then takes several blocks of rows.
+PLANES = 23  # Of the workspace: all of them.
+
+backward = backward_for(terms=2, planes=PLANES)
 
 
-def saved_width(rows: int) -> int:
-    return workspace_width(REPULSION_PLANES, rows)
+def saved_width(rows: int, *inputs: object) -> int:
+    return workspace_width(PLANES, rows)
 
 
 def forward(
@@ -185,15 +191,15 @@ def forward(
     target: Tensor,
     proposals: Tensor | None,
     classes: Tensor | None,
-    weights: Tensor | None,
     sigma_gt: float,
     sigma_box: float,
+    weights: Tensor | None,
     reduction: str,
 ) -> tuple[Tensor, ...]:
     images, rows, _ = pred.shape
     truths, width = truth.shape[1], saved_width(rows)
     rep_gt, rep_box, work = new_outputs(pred, 2, width, reduction)
-    gather(FOR_REPULSION, pred, target, proposals, classes, work, (images, width, rows, rows, truths))
+    gather(BY_POSITIVE, pred, target, proposals, classes, work, (images, width, rows, rows, truths))
 
     kernel = SMOOTH if sigma_box else LINEAR
     flags = int(classes is not None), int(weights is not None)
