@@ -16,5 +16,5 @@ setup(
         "reploss": "projects/RepLoss/reploss",
         "reploss.configs": CONFIGS,
     },
-    package_data={"": ["*.yaml", "py.typed"]},
+    package_data={"": ["*.yaml", "*.jinja", "py.typed"]},
 )

@@ -88,8 +88,9 @@ def test_a_mistake_is_one_line(files, capsys, line, message):
 def test_compare(files, capsys):
     line = "compare --protocol citypersons --gt gt.JSON --dt one/dt.json --dt two/dt.json --subsets all heavy"
     subsets = json.loads(run(capsys, f"{line} --json")[1])["subsets"]
-    assert subsets["all"]["mr"]["interval"] == pytest.approx([-50, -50])
-    assert (subsets["all"]["mr"]["better"], subsets["heavy"]["mr"]) == ("B", None)
+    assert subsets["all"]["mr"]["difference"] == pytest.approx(-50)
+    assert subsets["all"]["mr"]["interval"] == [None, None]  # One image holds every target.
+    assert (subsets["all"]["mr"]["better"], subsets["heavy"]["mr"]) == ("unclear", None)
     assert "-50.00 [-50.00, -50.00]" in run(capsys, line)[1]
 
 

@@ -15,7 +15,9 @@ SOURCES = ("kernels", "projects", "setup.py", "pyproject.toml", "README.md", "LI
 
 def source_files(folder):
     return {
-        path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".typed")
+        path.relative_to(folder)
+        for path in folder.rglob("*")
+        if path.suffix in (".py", ".yaml", ".jinja", ".typed")
     }
 
 

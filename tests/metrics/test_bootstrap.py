@@ -1,10 +1,16 @@
+import json
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 import pytest
 
+import interval_coverage
 from reploss.datasets import Annotations, Detections, read_citypersons, read_coco_results
 from reploss.errors import UserError
-from reploss.metrics import compare, evaluate
-from reploss.metrics.bootstrap import Reweighting, draw_weights, resample
+from reploss.metrics import compare, evaluate, format_comparison
+from reploss.metrics.bootstrap import Bootstrap, Reweighting
+from reploss.metrics.resampling import Resampling
 from tests.datasets.samples import A, F
 from tests.metrics.oracle import random_scene
 
@@ -32,9 +38,10 @@ def rebuilt(annotations, detections, weights):
 
 
 def assert_equals_rescoring(annotations, detections, protocol, checked):
-    (samples,) = resample([evaluate(annotations, detections, protocol)], resamples=20, seed=5)
+    bootstrap = Bootstrap([evaluate(annotations, detections, protocol)], resamples=20, seed=5)
+    (samples,) = bootstrap.samples
     assert samples
-    for number, weights in enumerate(draw_weights(annotations.num_images, checked, seed=5)):
+    for number, weights in enumerate(islice(bootstrap.resampling.weights(), checked)):
         scratch = evaluate(*rebuilt(annotations, detections, weights), protocol).subsets
         for name, by_metric in samples.items():
             for metric, values in by_metric.items():
@@ -54,10 +61,12 @@ def citypersons(real_data):
 @pytest.mark.parametrize("protocol", ["citypersons", "caltech", "crowdhuman", "voc"])
 def test_reweighting_equals_rescoring_even_with_tied_scores(protocol):
     for seed in range(8):
-        scene = random_scene(
+        annotations, detections = random_scene(
             seed, images=12, classes=2 if protocol == "voc" else 1, most_detections=4 + 4 * seed
         )
-        assert_equals_rescoring(*scene, protocol, checked=8)
+        if seed % 2:  # Unequal videos, so that resamples differ in size.
+            annotations = replace(annotations, sequences=np.repeat([0, 1, 2], [7, 4, 1]))
+        assert_equals_rescoring(annotations, detections, protocol, checked=8)
 
 
 def test_reweighting_equals_rescoring_on_real_data(citypersons):
@@ -90,6 +99,7 @@ def test_snow_is_clearly_worse_and_the_seed_fixes_the_interval(citypersons):
     first, again, other = (compare(*pair, seed=seed).differences["reasonable"]["mr"] for seed in (0, 0, 1))
     assert 0 < first.low < first.value < first.high
     assert first.value == pytest.approx(21.098876 - 11.018895, abs=2e-6)
+    assert first.format("+") == "+10.08 [+7.75, +12.21]"
     assert first == again != other
     assert compare(*pair[::-1]).verdict("reasonable", "mr") == "B"
 
@@ -98,3 +108,63 @@ def test_unlike_evaluations_are_not_compared():
     scene = random_scene(0)
     with pytest.raises(UserError, match="same annotations"):
         compare(evaluate(*scene), evaluate(*scene, iou=0.75))
+
+
+@pytest.mark.parametrize(
+    ("sequences", "by", "runs", "words"),
+    [
+        (None, None, [1] * 12, "the images"),
+        (None, "videos", [2] * 6, "one video in 6 blocks of frames"),
+        ([4] * 12, None, [2] * 6, "one video in 6 blocks of frames"),
+        ([4] * 12, "images", [1] * 12, "single frames, as if they were independent"),
+        ([9] * 8 + [2] * 2 + [5] * 2, None, [2] * 6, "3 videos in 6 blocks of frames"),
+        (np.repeat(range(6), [2, 2, 1, 2, 2, 2]), None, [2, 2, 1, 2, 2, 2], "6 whole videos"),
+    ],
+)
+def test_frames_are_drawn_together(sequences, by, runs, words):
+    resampling = Resampling(sum(runs), None if sequences is None else np.array(sequences), by)
+    weights = np.array(list(resampling.weights()))
+    parted = (np.diff(weights) != 0).any(axis=0)
+    assert (np.flatnonzero(parted) + 1).tolist() == np.cumsum(runs)[:-1].tolist()
+    np.testing.assert_allclose(weights.mean(axis=0), 1, atol=0.15)
+    assert resampling.describe() == words
+
+
+def test_the_frames_of_videos_may_be_interleaved():
+    for weights in Resampling(24, np.tile([0, 1], 12), resamples=20).weights():
+        assert not np.ptp(weights.reshape(3, 4, 2), axis=1).any()
+
+
+def test_intervals_on_correlated_frames_hold_the_truth():
+    truth, case = interval_coverage.true_scores(0.3, videos=4000), ([900, 300, 100], 30, 0.3)
+    by_frames, by_default = (interval_coverage.coverage(case, truth, by, 30, 60) for by in ("images", None))
+    assert by_frames.max() < 70 and by_default.min() >= 85
+
+
+def test_a_comparison_says_how_it_was_resampled():
+    comparison = compare(*interval_coverage.simulate(np.random.default_rng(0), [20] * 7, 5, 0), resamples=20)
+    assert "20 paired resamples of 7 whole videos, seed 0" in format_comparison(comparison)
+    assert comparison.to_dict()["resampled"] == {"by": "videos", "videos": 7, "blocks": 7}
+
+
+def finding(found, images):
+    """One person an image, of whom the first are found."""
+    annotations = Annotations.from_arrays(range(images), range(images), [A] * images)
+    return evaluate(annotations, Detections(range(found), [A] * found, [1] * found), subsets=["height=0:"])
+
+
+def test_a_collapse_to_zero_is_no_bound():
+    bootstrap = Bootstrap([finding(found, 100) for found in (99, 100, 50)])
+    nearly, perfect, poor = (bootstrap.scores(position)["height=0:"]["mr"] for position in range(3))
+    assert nearly.format() == "1.00 [?, 3.00]"
+    assert perfect.interval == [None, None]
+    assert 35 < poor.low < 50 < poor.high < 65
+    comparison = compare(finding(50, 100), finding(100, 100))
+    change = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["subsets"]["height=0:"]["mr"]
+    assert (change["interval"][0], change["better"]) == (None, "B")
+    assert "? marks a bound that the data cannot give" in format_comparison(comparison)
+
+
+@pytest.mark.parametrize(("a", "b", "images"), [(0, 1, 1), (99, 100, 100), (1, 3, 3)])
+def test_a_person_or_two_decide_nothing(a, b, images):
+    assert compare(finding(a, images), finding(b, images)).verdict("height=0:", "mr") == "unclear"

@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
+import torch
+from torchvision.ops import batched_nms, box_convert
 
 from reploss.datasets import Annotations, Detections, read_citypersons
-from reploss.metrics import diagnose, evaluate, overlap_shares
+from reploss.metrics import diagnose, evaluate, nms_shares, overlap_shares
 
 PAIR = [(0, 0, 40, 100), (25, 0, 40, 100)]
 BEHIND_A_CAR, ALONE, BY_A_RIDER, RIDER = [(x, 0, 40, 100) for x in (200, 400, 600, 625)]
@@ -47,3 +50,23 @@ def test_without_visibility_targets_are_split_by_overlap_alone():
 def test_the_papers_overlap_statistics(real_data, gt):
     shares = overlap_shares(read_citypersons(real_data / "citypersons" / gt))
     assert [round(share, 1) for share in shares] == [48.8, 26.4]
+
+
+def test_nms_shares_equal_torchvisions_nms_on_the_true_boxes():
+    generator = np.random.default_rng(0)
+    annotations = Annotations.from_arrays(
+        range(5),
+        generator.integers(5, size=600),
+        generator.uniform((0, 0, 30, 80), (100, 30, 50, 120), (600, 4)),
+        ignore=generator.random(600) < 0.2,
+        visibility=generator.random(600),
+        classes=generator.integers(2, size=600),
+        class_names=["person", "dog"],
+    )
+    people = annotations.take(~annotations.ignore)
+    corners = box_convert(torch.tensor(people.boxes), "xywh", "xyxy")
+    scores, groups = torch.tensor(people.visibility), torch.tensor(2 * people.image_index + people.classes)
+    for threshold, share in nms_shares(annotations).items():
+        kept = batched_nms(corners, scores, groups, threshold)
+        assert 0 < share == pytest.approx(100 - 100 * len(kept) / len(corners))
+    assert nms_shares(annotations.take(annotations.ignore), [0.5]) == {0.5: 0}

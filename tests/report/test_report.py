@@ -1,13 +1,16 @@
 import json
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from reploss.cli import main
 from reploss.datasets import Annotations, Detections, read_citypersons, read_coco_results
 from reploss.errors import UserError
 from reploss.metrics import diagnose, evaluate
+from reploss.outputs import RECORD
 from reploss.report import breakdown, plot_miss_rate, write_report
 from reploss.report.miss_rate import miss_rate_figure
 from tests.datasets.samples import A, B, F, write
@@ -43,8 +46,9 @@ def test_the_report_on_citypersons(real_data, tmp_path):
         for name in ("csp", "csp_snow")
     }
     page = Page(write_report(evaluations, tmp_path, images=folder / "leftImg8bit", resamples=100))
-    for figure in ("48.8%", "26.4%", "1579", "810", "479", "11.02", "+10.08"):
+    for figure in ("48.8%", "26.4%", "1579", "810", "479", "11.02", "+10.08", "would be 7.78%"):
         assert figure in page.text
+    assert "0.81348288" not in page.text
     assert page.crops
     for name in FIGURES:
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -122,3 +126,42 @@ def test_figures_draw_the_curves_numbers(tmp_path):
     assert top_layer.get_paths()[0].vertices[:, 1].max() == pytest.approx(missed_at_one)
     plot_miss_rate(evaluation, tmp_path / "curve.svg")
     assert b"<svg" in (tmp_path / "curve.svg").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def small():
+    return {"a": evaluate(*random_scene(0), subsets=["all"])}
+
+
+@pytest.fixture(scope="module")
+def written(small, tmp_path_factory):
+    return write_report(small, tmp_path_factory.mktemp("report"), resamples=20).parent
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["index.html", "report.json", "miss_rate.pdf"])
+@pytest.mark.parametrize("in_a_report", [False, True])
+def test_a_users_file_is_refused_before_anything_is_read(written, tmp_path, capsys, name, in_a_report):
+    if in_a_report:
+        shutil.copytree(written, tmp_path, dirs_exist_ok=True)
+    with (tmp_path / name).open("a") as file:
+        file.write("mine")
+    before = contents(tmp_path)
+    assert main(["report", "--protocol", "voc", "--gt", "none", "--dt", "none", "--out", str(tmp_path)]) == 2
+    assert f"{name} would be replaced" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_a_report_is_replaced_and_one_without_a_record_is_kept_aside(small, written, tmp_path):
+    shutil.copytree(written, tmp_path, dirs_exist_ok=True)
+    (tmp_path / RECORD).unlink()
+    earlier = contents(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    for seed in (1, 2):
+        write_report(small, tmp_path, resamples=20, seed=seed)
+        assert json.loads((tmp_path / "report.json").read_text())["seed"] == seed
+    assert [contents(path) for path in tmp_path.iterdir() if path.is_dir()] == [earlier]
+    assert (tmp_path / "notes.txt").read_text() == "mine"

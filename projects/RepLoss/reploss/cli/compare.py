@@ -19,7 +19,7 @@ def run(options: Namespace) -> str:
     if len(options.dt) != 2:
         raise UserError(f"compare takes exactly two --dt, not {len(options.dt)}")
     a, b = evaluate_all(options)
-    comparison = compare(a, b, options.resamples, options.seed)
+    comparison = compare(a, b, options.resamples, options.seed, resample_by=options.resample_by)
     if options.json:
         return json.dumps(comparison.to_dict() | {"a": options.dt[0], "b": options.dt[1]})
     return f"A: {options.dt[0]}\nB: {options.dt[1]}\n{format_comparison(comparison)}"

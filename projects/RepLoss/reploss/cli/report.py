@@ -24,9 +24,10 @@ def run(options: Namespace) -> str:
     names = options.names or _short_names(options.dt)
     if len(set(names)) != len(options.dt) or len(names) != len(options.dt):
         raise UserError(f"--names needs {len(options.dt)} different names, one for each --dt")
-    evaluations = dict(zip(names, evaluate_all(options), strict=True))
-    from reploss.report import write_report  # Loads matplotlib.
+    from reploss.report.writer import check_folder, write_report  # Loads matplotlib.
 
+    check_folder(options.out)
+    evaluations = dict(zip(names, evaluate_all(options), strict=True))
     page = write_report(
         evaluations,
         options.out,
@@ -34,6 +35,7 @@ def run(options: Namespace) -> str:
         fppi=options.fppi,
         resamples=options.resamples,
         seed=options.seed,
+        resample_by=options.resample_by,
     )
     return f"Wrote {page}"
 

@@ -1,9 +1,10 @@
 """Exact scoring under the CityPersons, Caltech, CrowdHuman and VOC protocols. No torch is imported."""
 
 from reploss.metrics.bootstrap import Estimate
+from reploss.metrics.budget import ErrorBudget, error_budget
 from reploss.metrics.comparison import Comparison, compare, format_comparison
 from reploss.metrics.curves import Curve
-from reploss.metrics.diagnosis import Diagnosis, diagnose, overlap_shares
+from reploss.metrics.diagnosis import Diagnosis, diagnose, nms_shares, overlap_shares
 from reploss.metrics.protocols import PROTOCOLS, Protocol, Subset, get_protocol
 from reploss.metrics.results import Evaluation, SubsetResult, format_table
 from reploss.metrics.scoring import evaluate
@@ -14,6 +15,7 @@ __all__ = [
     "Comparison",
     "Curve",
     "Diagnosis",
+    "ErrorBudget",
     "Estimate",
     "Evaluation",
     "Protocol",
@@ -21,10 +23,12 @@ __all__ = [
     "SubsetResult",
     "compare",
     "diagnose",
+    "error_budget",
     "evaluate",
     "format_comparison",
     "format_table",
     "get_protocol",
+    "nms_shares",
     "overlap_shares",
     "select_targets",
 ]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from reploss.errors import UserError
-from reploss.metrics.bootstrap import Estimate, Samples, resample
+from reploss.metrics.bootstrap import NO_BOUND, Bootstrap, Estimates
+from reploss.metrics.resampling import Resampling
 from reploss.metrics.results import METRIC_TITLES, Evaluation, format_rows, format_score
 
 
@@ -15,10 +16,9 @@ class Comparison:
 
     a: Evaluation
     b: Evaluation
-    differences: dict[str, dict[str, Estimate]]
+    differences: Estimates
     """B minus A, by subset and metric. Subsets without targets are absent."""
-    resamples: int
-    seed: int
+    resampling: Resampling
 
     def verdict(self, subset: str, metric: str) -> str:
         """Which is better, "A" or "B", or "unclear" if the interval holds 0."""
@@ -29,7 +29,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """As `Evaluation.to_dict`, with each score replaced by both scores and their difference."""
-        data: dict[str, Any] = self.a.to_dict() | {"resamples": self.resamples, "seed": self.seed}
+        data: dict[str, Any] = self.a.to_dict() | self.resampling.to_dict()
         for name, by_metric in self.differences.items():
             entry = data["subsets"][name]
             entry.pop("classes", None)
@@ -38,16 +38,22 @@ class Comparison:
                     "a": entry[metric],
                     "b": getattr(self.b.subsets[name], metric),
                     "difference": difference.value,
-                    "interval": [difference.low, difference.high],
+                    "interval": difference.interval,
                     "better": self.verdict(name, metric),
                 }
         return data
 
 
-def compare(a: Evaluation, b: Evaluation, resamples: int = 1000, seed: int = 0) -> Comparison:
-    """Each subset's B minus A, with a 95% interval from resampling the same images for both."""
+def compare(
+    a: Evaluation, b: Evaluation, resamples: int = 1000, seed: int = 0, *, resample_by: str | None = None
+) -> Comparison:
+    """Each subset's B minus A, with a 95% interval from scoring both on the same resamples.
+
+    `resample_by` is "images" or "videos"; by default "videos" if the annotations are of video.
+    """
     a, b = on_one_basis([a, b])
-    return Comparison(a, b, differences(a, b, *resample([a, b], resamples, seed)), resamples, seed)
+    bootstrap = Bootstrap([a, b], resamples, seed, resample_by)
+    return Comparison(a, b, bootstrap.differences(0, 1), bootstrap.resampling)
 
 
 def on_one_basis(evaluations: Sequence[Evaluation]) -> Sequence[Evaluation]:
@@ -64,21 +70,6 @@ def on_one_basis(evaluations: Sequence[Evaluation]) -> Sequence[Evaluation]:
     return evaluations
 
 
-def differences(
-    a: Evaluation, b: Evaluation, samples_a: Samples, samples_b: Samples
-) -> dict[str, dict[str, Estimate]]:
-    return {
-        name: {
-            metric: Estimate.of(
-                getattr(b.subsets[name], metric) - getattr(a.subsets[name], metric),
-                samples_b[name][metric] - samples,
-            )
-            for metric, samples in by_metric.items()
-        }
-        for name, by_metric in samples_a.items()
-    }
-
-
 def format_comparison(comparison: Comparison) -> str:
     """Both detectors' scores and their difference, as plain text."""
     sides = (comparison.a, comparison.b)
@@ -90,5 +81,8 @@ def format_comparison(comparison: Comparison) -> str:
         for metric, difference in by_metric.items()
     ]
     header = ["subset", "metric", "targets", "A %", "B %", "B - A [95% interval]", "better"]
-    title = f"{comparison.a.title}, {comparison.resamples:,} paired resamples, seed {comparison.seed}"
-    return "\n".join([title, format_rows(header, rows, text_columns=2), *comparison.a.notes()])
+    drawn = comparison.resampling
+    method = f"{drawn.resamples:,} paired resamples of {drawn.describe()}, seed {drawn.seed}"
+    changes = [change for by_metric in comparison.differences.values() for change in by_metric.values()]
+    notes = comparison.a.notes() + [NO_BOUND] * any(None in change.interval for change in changes)
+    return "\n".join([comparison.a.title, method, format_rows(header, rows, text_columns=2), *notes])

@@ -1,7 +1,8 @@
 """Sorts misses and false positives by their cause, as the first half of the RepLoss paper does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from reploss.errors import UserError
 from reploss.metrics.matching import FALSE_POSITIVE, Matches
 from reploss.metrics.overlaps import find_overlaps, highest_neighbour_iou
 from reploss.metrics.protocols import Protocol
+from reploss.metrics.results import Evaluation
 from reploss.metrics.targets import CROWD_IOU, in_crowd
 
 OCCLUDED_BELOW = 0.9
@@ -119,3 +121,55 @@ def overlap_shares(annotations: Annotations, thresholds: Sequence[float] = (0.1,
     groups = people.image_index * len(people.class_names) + people.classes
     highest = highest_neighbour_iou(groups, people.boxes, min(thresholds))
     return [100 * np.count_nonzero(highest > threshold) / max(len(highest), 1) for threshold in thresholds]
+
+
+def nms_shares(
+    annotations: Annotations, thresholds: Sequence[float] = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+) -> dict[float, float]:
+    """By IoU threshold, the percentage of true boxes that NMS would delete if a detector returned just them.
+
+    Ignored boxes are left aside. The more visible person is taken as the surer, and then the taller.
+    """
+    if not len(thresholds) or not all(0 < threshold <= 1 for threshold in thresholds):
+        raise UserError(f"NMS thresholds must be above 0 and at most 1, not {list(thresholds)}")
+    people = annotations.take(~annotations.ignore)
+    order = np.lexsort((-people.boxes[:, 3], -np.fmin(people.visibility, 1)))
+    groups, boxes = (
+        (people.image_index * len(people.class_names) + people.classes)[order],
+        people.boxes[order],
+    )
+    pairs = find_overlaps(groups, boxes, groups, boxes, min(thresholds))
+    pairs = pairs.take(pairs.other < pairs.box)
+    shares = {}
+    for threshold in thresholds:
+        close = pairs.take(pairs.iou > threshold)
+        deleted = np.zeros(len(boxes), dtype=bool)
+        for start, end in pairwise(np.flatnonzero(np.diff(close.other, prepend=-1, append=-1)).tolist()):
+            if not deleted[close.other[start]]:
+                deleted[close.box[start:end]] = True
+        shares[threshold] = 100 * int(deleted.sum()) / max(len(boxes), 1)
+    return shares
+
+
+def focus(evaluation: Evaluation, subset: str | None = None) -> tuple[Evaluation, str]:
+    """The evaluation cut to one class, and the subset to analyse: by default the first with targets.
+
+    Of several classes it keeps `person`, or else the first with targets.
+    """
+    usable = [name for name, result in evaluation.subsets.items() if result.targets]
+    if not usable:
+        raise UserError(f"nothing to report on; {'; '.join(evaluation.notes())}")
+    subset = usable[0] if subset is None else subset
+    if subset not in usable:
+        raise UserError(f"{subset!r} is not a scored subset with targets; choose from {', '.join(usable)}")
+    class_ap = evaluation.subsets[subset].class_ap
+    if len(class_ap) < 2:
+        return evaluation, subset
+    with_targets = [name for name, ap in class_ap.items() if ap is not None]
+    position = list(class_ap).index("person" if "person" in with_targets else with_targets[0])
+    subsets = {}
+    for name, result in evaluation.subsets.items():
+        matches = result.matches[position : position + 1]
+        targets = sum(int(each.is_target.sum()) for each in matches)
+        subsets[name] = replace(result, matches=matches, targets=targets, class_ap={})
+    return replace(evaluation, subsets=subsets), subset

@@ -1,7 +1,6 @@
 """The look that all figures share, and saving them."""
 
 import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from reploss.files import PathLike, write_atomically
+from reploss.report.fonts import make_legible
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -45,9 +45,8 @@ def shortened(label: str, limit: int = 48) -> str:
 def render_figure(figure: Figure, kind: str) -> bytes:
     """The figure as "png", "pdf" or "svg"."""
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page and the JSON spell such names out.
-        figure.savefig(buffer, format=kind, dpi=130)
+    make_legible(figure)
+    figure.savefig(buffer, format=kind, dpi=130)
     figure.set_layout_engine("none")  # Laying out takes as long as drawing, and once serves every format.
     return buffer.getvalue()
 

@@ -3,44 +3,49 @@
 from collections.abc import Mapping
 from typing import Any
 
-from reploss.metrics import Diagnosis, Estimate, Evaluation, overlap_shares
-from reploss.metrics.bootstrap import resample
-from reploss.metrics.comparison import Comparison, differences
+from reploss.metrics import Diagnosis, Evaluation, error_budget, nms_shares, overlap_shares
+from reploss.metrics.bootstrap import Bootstrap
+from reploss.metrics.comparison import Comparison
+from reploss.report.advice import advise
 
 
 def summarise(
     evaluations: Mapping[str, Evaluation],
     diagnoses: Mapping[str, Diagnosis],
     subset: str,
-    resamples: int,
-    seed: int,
+    bootstrap: Bootstrap,
 ) -> dict[str, Any]:
-    samples = dict(zip(evaluations, resample(list(evaluations.values()), resamples, seed), strict=True))
     baseline_name = next(iter(evaluations))
     baseline, baseline_diagnosis = evaluations[baseline_name], diagnoses[baseline_name]
+    annotations = baseline_diagnosis.matches.annotations
+    deleted = nms_shares(annotations)
     detectors = {}
-    for name, evaluation in evaluations.items():
+    for position, (name, evaluation) in enumerate(evaluations.items()):
         subsets = evaluation.to_dict()["subsets"]
-        for subset_name, by_metric in samples[name].items():
-            entry = subsets[subset_name]
-            for metric, values in by_metric.items():
-                estimate = Estimate.of(entry[metric], values)
-                entry[f"{metric}_interval"] = [estimate.low, estimate.high]
-        diagnosis = diagnoses[name]
-        detectors[name] = {"subsets": subsets, "errors": diagnosis.to_dict()}
-        if name != baseline_name:
-            changes = differences(baseline, evaluation, samples[baseline_name], samples[name])
+        for subset_name, by_metric in bootstrap.scores(position).items():
+            subsets[subset_name] |= {
+                f"{metric}_interval": each.interval for metric, each in by_metric.items()
+            }
+        diagnosis, budget = diagnoses[name], error_budget(evaluation, subset)
+        detectors[name] = {
+            "summary": advise(diagnosis, budget, deleted),
+            "subsets": subsets,
+            "budget": budget.to_dict(),
+            "errors": diagnosis.to_dict(),
+        }
+        if position:
+            comparison = Comparison(
+                baseline, evaluation, bootstrap.differences(0, position), bootstrap.resampling
+            )
             detectors[name]["against_baseline"] = {
-                "subsets": Comparison(baseline, evaluation, changes, resamples, seed).to_dict()["subsets"],
+                "subsets": comparison.to_dict()["subsets"],
                 "fixed": int((baseline_diagnosis.missed & ~diagnosis.missed).sum()),
                 "broken": int((diagnosis.missed & ~baseline_diagnosis.missed).sum()),
             }
-    annotations = baseline_diagnosis.matches.annotations
     loose, tight = overlap_shares(annotations, (0.1, 0.3))
     return {
         **baseline.settings(),
-        "resamples": resamples,
-        "seed": seed,
+        **bootstrap.resampling.to_dict(),
         "baseline": baseline_name,
         "analysis": {
             "subset": subset,
@@ -51,6 +56,7 @@ def summarise(
             "people": int((~annotations.ignore).sum()),
             "above_iou_0.1": loose,
             "above_iou_0.3": tight,
+            "deleted_by_nms": deleted,
         },
         "detectors": detectors,
     }
