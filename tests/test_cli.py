@@ -91,7 +91,7 @@ def test_compare(files, capsys):
     assert subsets["all"]["mr"]["difference"] == pytest.approx(-50)
     assert subsets["all"]["mr"]["interval"] == [None, None]  # One image holds every target.
     assert (subsets["all"]["mr"]["better"], subsets["heavy"]["mr"]) == ("unclear", None)
-    assert "-50.00 [-50.00, -50.00]" in run(capsys, line)[1]
+    assert "-50.00 [?, ?]" in run(capsys, line)[1]
 
 
 def test_report_tells_files_of_one_name_apart(files, capsys):
