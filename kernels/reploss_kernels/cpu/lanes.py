@@ -71,6 +71,7 @@ _binary(operator.sub, lanes, lambda builder, a, b: builder.fsub(a, b, flags=FUSE
 _binary(operator.mul, lanes, lambda builder, a, b: builder.fmul(a, b, flags=FUSE))
 _binary(operator.truediv, lanes, lambda builder, a, b: builder.fdiv(a, b))
 _binary(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_binary(operator.ge, mask, lambda builder, a, b: builder.fcmp_ordered(">=", a, b))
 _binary(operator.lt, mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
 _binary(operator.eq, mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 _binary(operator.ne, mask, lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
@@ -92,6 +93,12 @@ minimum, maximum = _extreme("minnum"), _extreme("maxnum")
 @intrinsic
 def div_rn(typing: Any, a: Any, b: Any) -> Any:
     return lanes(a, b), _codegen(lambda builder, a, b: builder.fdiv(a, b))
+
+
+@intrinsic
+def mul_rn(typing: Any, a: Any, b: Any) -> Any:
+    """A product that is never fused with a later sum, so that it rounds as PyTorch's does."""
+    return lanes(a, b), _codegen(lambda builder, a, b: builder.fmul(a, b))
 
 
 @intrinsic
@@ -121,6 +128,27 @@ def any_lane(typing: Any, condition: Any) -> Any:
     return types.boolean(mask), _codegen(emit)
 
 
+def _across(name: str) -> Any:
+    def emit(builder: Any, values: Any) -> Any:
+        function = f"llvm.vector.reduce.{name}.v{WIDTH}f32"
+        return _call(builder, function, ir.FloatType(), values, flags=("nnan", "nsz"))
+
+    return intrinsic(lambda typing, values: (types.float32(lanes), _codegen(emit)))
+
+
+smallest, largest = _across("fmin"), _across("fmax")
+
+
+@intrinsic
+def bits(typing: Any, condition: Any) -> Any:
+    """An integer whose bit i is lane i."""
+
+    def emit(builder: Any, condition: Any) -> Any:
+        return builder.zext(builder.bitcast(condition, ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.int64(mask), _codegen(emit)
+
+
 @intrinsic
 def not_finite(typing: Any, values: Any) -> Any:
     def emit(builder: Any, values: Any) -> Any:
@@ -145,6 +173,26 @@ def log(typing: Any, x: Any) -> Any:
             series = builder.fadd(builder.fmul(series, square, flags=FUSE), FLOATS(2 / power), flags=FUSE)
         octaves = builder.fmul(builder.sitofp(k, FLOATS), FLOATS(math.log(2)))
         return builder.fadd(octaves, builder.fmul(series, ratio))
+
+    return lanes(lanes), _codegen(emit)
+
+
+@intrinsic
+def exp(typing: Any, x: Any) -> Any:
+    """For x up to 0. Gives 0 where the result would not be a normal number."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        # x = k ln 2 + r. The first part of ln 2 is short, so that its product with k is exact.
+        k = _call(builder, f"llvm.rint.v{WIDTH}f32", FLOATS, builder.fmul(x, FLOATS(1 / math.log(2))))
+        rest, series = x, FLOATS(0.0)
+        for part in (355 / 512, math.log(2) - 355 / 512):
+            rest = builder.fsub(rest, builder.fmul(k, FLOATS(part)))
+        for power in range(7, -1, -1):
+            term = FLOATS(1 / math.factorial(power))
+            series = builder.fadd(builder.fmul(series, rest, flags=FUSE), term, flags=FUSE)
+        octaves = builder.shl(builder.add(builder.fptosi(k, INTS), INTS(127)), INTS(23))
+        result = builder.fmul(series, builder.bitcast(octaves, FLOATS))
+        return builder.select(builder.fcmp_ordered(">", x, FLOATS(-87.0)), result, FLOATS(0.0))
 
     return lanes(lanes), _codegen(emit)
 
