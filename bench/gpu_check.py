@@ -20,7 +20,9 @@ MEMORY_TESTS = "triton and (past_the_last or odd_sizes or several_turns or one_t
 def stages(rehearse: bool, bench_options: list[str]) -> dict[str, list[str] | None]:
     tests = [*PYTEST, str(ROOT / "tests" / "kernels")]
     on_device = (
-        "triton and by_hand" if rehearse else "(triton or cuda or on_gpu) and not test_triton_compiles"
+        "triton and by_hand"
+        if rehearse
+        else "(triton or cuda or on_gpu or trial) and not test_triton_compiles"
     )
     bench = [sys.executable, str(ROOT / "bench" / "bench_loss.py"), *bench_options]
     bench += (

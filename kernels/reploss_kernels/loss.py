@@ -33,6 +33,7 @@ class Loss:
         """
         Args:
             schema: the inputs after `values`, as torch.library spells them.
+            terms: one or two.
             reference: takes `(values, *inputs)` and gives each term for each image.
             example: makes a small `(values, *inputs)` on the CPU, to try the kernels with.
         """
@@ -123,7 +124,7 @@ def _gradient(ctx: Any, given: tuple) -> Tensor | None:
         return _open_gradient(package, backend, saved, given, rows, dtype)
     upstream = [torch.zeros_like(used[0]) if factor is None else factor for factor in given]
     if traced:
-        return _backward_op(package, backend, saved, upstream, rows, dtype)
+        return _backward_op(package, backend, rows, dtype, saved, *upstream)
     return kernels(package, backend).backward(saved, upstream, rows, dtype)
 
 
@@ -135,21 +136,30 @@ def _open_gradient(
     for term, factor in enumerate(upstream):
         if factor is not None:
             only = [saved.new_full((), other == term) for other in range(len(upstream))]
-            unit = _backward_op(package, backend, saved, only, rows, torch.float32)
+            unit = _backward_op(package, backend, rows, torch.float32, saved, *only)
             parts.append(factor.reshape(-1, 1, 1) * unit)
     return sum(parts[1:], parts[0]).to(dtype)
 
 
 @torch.library.custom_op("reploss::backward", mutates_args=())
 def _backward_op(
-    package: str, backend: str, saved: Tensor, upstream: list[Tensor], rows: int, dtype: torch.dtype
+    package: str,
+    backend: str,
+    rows: int,
+    dtype: torch.dtype,
+    saved: Tensor,
+    first: Tensor,
+    second: Tensor | None = None,
 ) -> Tensor:
-    return kernels(package, backend).backward(saved, upstream, rows, dtype)
+    """The upstream is not a list, which PyTorch could not batch."""
+    return kernels(package, backend).backward(
+        saved, [first] if second is None else [first, second], rows, dtype
+    )
 
 
 @_backward_op.register_fake
 def _backward_shape(
-    package: str, backend: str, saved: Tensor, upstream: list[Tensor], rows: int, dtype: torch.dtype
+    package: str, backend: str, rows: int, dtype: torch.dtype, saved: Tensor, *upstream: Tensor
 ) -> Tensor:
     return saved.new_empty((saved.shape[0], rows, 4), dtype=dtype)
 

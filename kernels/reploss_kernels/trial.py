@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+import sysconfig
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from .loss import LOSSES, Loss, kernels
 
-_REINSTALL = "install PyPI's Triton with `pip install --force-reinstall --no-deps triton==3.6.0`"
+_REINSTALL = "take Triton from PyPI: `pip install --force-reinstall --no-deps triton==3.6.0` (or up to 3.9)"
 
 _faults: dict[torch.device, str] = {}
 _lock = Lock()
@@ -52,10 +54,18 @@ def _find_fault(device: torch.device) -> str:
         try:
             wrong = [loss.package for loss in LOSSES.values() if not _agrees(loss, device)]
         except Exception as error:  # Triton's failures have no common class.
-            lines = str(error).strip().splitlines() or [""]
-            fix = _REINSTALL if has_compiler else "install gcc, or set CC to a C compiler"
-            return f"the kernels do not build or launch ({type(error).__name__}: {lines[-1][:200]}); {fix}"
+            cause = f"{type(error).__name__}: {textwrap.shorten(str(error), 300)}"
+            fix = _likely_fix(has_compiler)
+            return f"the kernels do not build or launch ({cause}); {fix}"
     return f"{' and '.join(wrong)} gave wrong values; {_REINSTALL}" if wrong else ""
+
+
+def _likely_fix(has_compiler: bool) -> str:
+    if not has_compiler:
+        return "install gcc, or set CC to a C compiler"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "install Python's headers (python3-dev)"
+    return _REINSTALL
 
 
 def _offer_compiler() -> bool:

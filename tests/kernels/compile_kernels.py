@@ -19,11 +19,6 @@ from reploss_kernels import fused, gpu
 from reploss_kernels.gpu.launch import Kernel, signature
 from tests.kernels.harness import Backend, crowd, residuals
 
-TARGETS = {
-    "sm_80": GPUTarget("cuda", 80, 32),
-    "sm_90": GPUTarget("cuda", 90, 32),
-    "gfx942": GPUTarget("hip", "gfx942", 64),
-}
 FLOATS = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -65,12 +60,13 @@ def resources(cubin):
     return {name: int(value) for name, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", usage)}
 
 
-def main(target):
+def main(name):
+    target = GPUTarget("cuda", int(name[3:]), 32) if name.startswith("sm_") else GPUTarget("hip", name, 64)
     launches = record_launches()
     assert gpu.launch.INTERPRETED is False
     report = []
     for (kernel, dtype), calls in launches.items():
-        compiled = kernel.compile(*calls[0], TARGETS[target])
+        compiled = kernel.compile(*calls[0], target)
         report.append(
             {
                 "name": f"{compiled.name} {kernel.constants} {dtype}",

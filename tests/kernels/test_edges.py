@@ -111,14 +111,6 @@ def test_no_grad_gives_the_same_values(backend, make):
         assert torch.equal(terms, wanted) and not terms.requires_grad
 
 
-@both_losses
-def test_a_second_derivative_is_refused(fused, make):
-    values, others = fused.place(make(8))
-    (gradient,) = torch.autograd.grad(sum(fused.call(values, others)), values, create_graph=True)
-    with pytest.raises(RuntimeError, match="second derivative"):
-        (gradient.square().sum() + values.sum()).backward()
-
-
 def test_modules_pass_on_their_settings(backend):
     inputs, weights = crowd(9, classes=2), torch.tensor([2.0, 3.0])
     values, others = backend.place(inputs | {"image_weights": weights})

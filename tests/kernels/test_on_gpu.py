@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from reploss_kernels import resolve_backend
 from reploss_kernels.fused import INTERPRETED
 from tests.kernels.harness import Backend, crowd, differentiable, residuals
 
@@ -22,6 +23,25 @@ def plain_allocation(poisoned_buffers):
 def step(values, others, upstream=None):
     terms = GPU.call(values, others)
     return *(term.detach() for term in terms), *torch.autograd.grad(terms, values, upstream)
+
+
+def test_auto_is_triton_on_every_gpu(make):
+    """Or the tests below would pass on the reference."""
+    for index in range(torch.cuda.device_count()):
+        assert resolve_backend("auto", f"cuda:{index}") == "triton"
+        Backend("auto", f"cuda:{index}").check(make(0))
+
+
+def test_a_first_call_inside_a_capture(make, monkeypatch):
+    values, others = GPU.place(make(0))
+    wanted = step(*GPU.place(make(0)))
+    monkeypatch.setattr("reploss_kernels.trial._faults", {})
+    monkeypatch.setattr("reploss_kernels.fused._warned", set())
+    graph = torch.cuda.CUDAGraph()
+    with pytest.warns(RuntimeWarning, match="graph capture"), torch.cuda.graph(graph):
+        outputs = step(values, others)
+    graph.replay()
+    torch.testing.assert_close(outputs, wanted, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")

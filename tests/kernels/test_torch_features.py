@@ -1,7 +1,8 @@
-"""Autocast, torch.compile and repeatability, on every device at hand."""
+"""Autocast, torch.compile, tracing and repeatability, on every device at hand."""
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from reploss_kernels.compactness.function import COMPACTNESS
 from reploss_kernels.repulsion.function import REPULSION
@@ -38,6 +39,18 @@ def test_compiles_as_one_graph_for_any_size(backend, make):
         true_values, true_gradients = expected(inputs)
         assert total.item() == pytest.approx(3 * true_values.sum().item(), rel=1e-4)
         assert_gradient(values.grad.cpu(), 3 * true_gradients.sum(0))
+
+
+@both_losses
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+def test_a_traced_call_follows_new_inputs(backend, make, trace):
+    values, others = backend.place(make(0))
+
+    def loss(values):
+        return torch.stack(backend.call(values, others))
+
+    torch.testing.assert_close(trace(loss, values)(1.1 * values), loss(1.1 * values))
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])

@@ -12,14 +12,27 @@ from tests.kernels.harness import Backend, crowd, residuals
 pytest.importorskip("triton")
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90", "gfx942"])
-def test_every_specialisation_compiles(target, request):
+def run_compiled(request, program, *arguments):
     output = subprocess.check_output(
-        [sys.executable, "-m", "tests.kernels.compile_kernels", target],
+        [sys.executable, "-m", f"tests.kernels.{program}", *arguments],
         cwd=request.config.rootpath,
         env=os.environ | {"TRITON_INTERPRET": "0"},
     )
-    kernels = json.loads(output)
+    return json.loads(output)
+
+
+def test_the_launcher_hands_over_what_tritons_own_call_does(request):
+    launches = run_compiled(request, "launch_kernels")
+    assert len(launches) == 6
+    for launch in launches:
+        assert launch["ours"] == launch["tritons"]
+        wanted = [{"Tensor": "u64", "int": "u32", "float": "f32"}[kind] for kind in launch["given"]]
+        assert launch["parameters"][: len(wanted)] == wanted
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_120", "gfx942"])
+def test_every_specialisation_compiles(target, request):
+    kernels = run_compiled(request, "compile_kernels", target)
     # Gather and backward for two losses and three dtypes, two forms of repel, and compact.
     assert len(kernels) == 15
     for kernel in kernels:
