@@ -4,8 +4,14 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  # The solver takes the CUDA build where it finds an NVIDIA driver, and the CPU build elsewhere.
+  # The Makefile sees to a CUDA build where there is an NVIDIA driver.
   - detectron2=0.6
+  # Triton builds its launcher with a C compiler.
+  - gcc
+  # OpenCV's wheel, which ultralytics needs, expects these of the system.
+  - libgl
+  - libglib
+  - libxcb
   - matplotlib-base
   - numba
   - scipy
