@@ -6,7 +6,7 @@ The loss's package has a module for each fused backend, `cpu` and `gpu`, which h
 - `saved_width(rows, *inputs)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -113,23 +113,29 @@ def _set_up(ctx: Any, package: str, backend: str, values: Tensor, saved: Tensor)
     ctx.save_for_backward(saved)
 
 
-def _gradient(ctx: Any, given: tuple) -> Tensor | None:
+def _gradient(ctx: Any, upstream: Sequence[Tensor | None]) -> Tensor | None:
     package, backend, rows, dtype = ctx.call
-    used = [factor for factor in given if factor is not None]
+    (saved,) = ctx.saved_tensors
+    used = [factor for factor in upstream if factor is not None]
     if not used:
         return None
-    (saved,) = ctx.saved_tensors
     traced = is_traced()
     if torch.is_grad_enabled() or is_transformed() or (not traced and any(map(is_batch_of_gradients, used))):
-        return _open_gradient(package, backend, saved, given, rows, dtype)
-    upstream = [torch.zeros_like(used[0]) if factor is None else factor for factor in given]
+        return _open_gradient(package, backend, saved, upstream, rows, dtype)
+    if len(used) < len(upstream):
+        used = [torch.zeros_like(used[0]) if factor is None else factor for factor in upstream]
     if traced:
-        return _backward_op(package, backend, rows, dtype, saved, *upstream)
-    return kernels(package, backend).backward(saved, upstream, rows, dtype)
+        return _backward_op(package, backend, rows, dtype, saved, *used)
+    return kernels(package, backend).backward(saved, used, rows, dtype)
 
 
 def _open_gradient(
-    package: str, backend: str, saved: Tensor, upstream: tuple, rows: int, dtype: torch.dtype
+    package: str,
+    backend: str,
+    saved: Tensor,
+    upstream: Sequence[Tensor | None],
+    rows: int,
+    dtype: torch.dtype,
 ) -> Tensor:
     """The gradient is linear in the upstream, so plain products let PyTorch batch or differentiate that."""
     parts = []

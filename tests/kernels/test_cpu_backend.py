@@ -15,6 +15,7 @@ from numba import njit
 
 import reploss_kernels
 from reploss_kernels.cpu import lanes
+from reploss_kernels.cpu.positives import list_positives
 from reploss_kernels.cpu.threads import run_parts
 from tests.kernels.harness import Backend, crowd
 
@@ -106,3 +107,14 @@ def test_the_vector_logarithm_is_as_good_as_fp32():
     table = x.reshape(-1, 1, lanes.WIDTH).copy()
     take_logs(table)
     np.testing.assert_allclose(table.ravel(), np.log(x.astype(np.float64)), rtol=4e-7)
+
+
+def test_positives_are_listed_in_order_and_within_bounds():
+    listed, random = njit(lambda target, rows: list_positives(target, rows)), np.random.default_rng(0)
+    for length in (1, 63, 64, 65, 128, 1000):
+        for share in (0, 0.03, 0.5, 0.97, 1):
+            target = np.where(random.random(length) < share, random.choice([0, 2**62], length), -(2**40))
+            rows = np.full(length + 8, 7777, np.uint32)
+            count = listed(target, rows)
+            assert rows[:count].tolist() == np.flatnonzero(target >= 0).tolist()
+            assert (rows[length:] == 7777).all()

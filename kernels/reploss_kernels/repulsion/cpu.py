@@ -6,37 +6,31 @@ from torch import Tensor
 
 from ..checks import check_targets_exist
 from ..cpu import lanes
-from ..cpu.backward import scatter
 from ..cpu.compiler import formulas, kernel
 from ..cpu.lanes import WIDTH
-from ..cpu.records import (
+from ..cpu.tensors import (
     FIRST_TERM,
     LAST_TERM,
     address_of,
     as_fp32,
-    begin_records,
     destination_of,
     floats,
     image_scale,
     longs,
-    records_width,
     write_term,
 )
 from ..cpu.threads import run_parts
 from ..outputs import new_outputs
 from .ordering import BROKEN, FIRST_BLOCK, POSITIVES, ROW, order_positives
+from .records import backward, begin_records, saved_width
 from .sweep import load_box, store_box, sweep
+
+__all__ = ["backward", "forward", "saved_width"]
 
 # A part is worth waking a thread for. The split depends on the input alone, so the order of every
 # sum, and with it each bit of the result, is the same on any number of threads.
 STEPS_PER_PART = 12_000
 MAX_PARTS = 16
-
-backward = scatter
-
-
-def saved_width(rows: int, *inputs: object) -> int:
-    return records_width(rows, 2)
 
 
 def forward(
@@ -125,7 +119,7 @@ def _finish(
         write_term(destination, destination[FIRST_TERM], image, gt_sum * gt_scale)
         write_term(destination, destination[LAST_TERM], image, box_sum * box_scale)
 
-        records = begin_records(destination, image, count, 2)
+        records = begin_records(destination, image, count)
         for place in range(count):
             block, lane = lanes.locate(first * WIDTH + place)
             records[place, 0] = table[block, ROW, lane]

@@ -6,7 +6,7 @@ from numpy import ndarray
 from ..cpu import lanes
 from ..cpu.compiler import inlined, kernel
 from ..cpu.lanes import WIDTH
-from ..cpu.records import list_positives
+from ..cpu.positives import list_positives
 
 # Fields of the table [blocks, FIELDS, WIDTH]. A box and its proposal take four each.
 BOX, PROPOSAL, TARGET, CLASS, ROW, PLACE, REACH, FIELDS = 0, 4, 8, 9, 10, 11, 12, 13
