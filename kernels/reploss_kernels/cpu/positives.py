@@ -56,4 +56,4 @@ def list_positives(target: ndarray, rows: ndarray) -> int:
     for row in range(whole, len(target)):
         rows[count] = row
         count += np.uint64(target[row] >= 0)
-    return np.int64(count)
+    return int(np.int64(count))
