@@ -2,20 +2,17 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from reploss.engine import train
-from reploss.engine.config import load_config
-from reploss.engine.console import clean_output
+from reploss.engine import launch, load_config, train_detector
+from reploss.engine.failures import explained_failures
 from reploss.errors import UserError
 from reploss.files import read_text, write_atomically
 from speed import measuring
@@ -47,15 +44,16 @@ def _words(options: dict[str, object]) -> list[str]:
 
 def claim(run: Run) -> None:
     """Checks a run's settings, and that its folder holds no work that was done under others."""
-    settings = (
-        load_config(run.config, _words(run.options)).dump() + f"# starts from: {run.start is not None}\n"
+    settings, start = (
+        load_config(run.config, _words(run.options)).dump(),
+        f"# starts from: {run.start is not None}\n",
     )
     record = run.folder / "settings.yaml"
-    if record.exists() and read_text(record) != settings:
+    if record.exists() and not (load_config(record).dump() == settings and read_text(record).endswith(start)):
         raise UserError(
             f"{run.folder} was trained with other settings; rename the arm, or choose another --out"
         )
-    write_atomically(record, settings)
+    write_atomically(record, settings + start)
 
 
 def complete(run: Run, dataset: str | None, data: dict[str, object], gpus: int, threads: int) -> None:
@@ -64,14 +62,13 @@ def complete(run: Run, dataset: str | None, data: dict[str, object], gpus: int, 
     options = run.options | data | {"OUTPUT_DIR": run.folder, "DATASETS.TEST": ()}
     if run.start:
         options["MODEL.WEIGHTS"] = run.start / CHECKPOINT
-    # Each run has its own log.txt.
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), clean_output():
-        if not (run.folder / CHECKPOINT).exists():
-            train.main(["--config-file", run.config, "--resume", "--num-gpus", str(gpus), *_words(options)])
-        if dataset:
-            write_atomically(
-                run.folder / f"{dataset}.json", json.dumps(measure(run.folder / CHECKPOINT, dataset))
-            )
+    if not (run.folder / CHECKPOINT).exists():
+        cfg = load_config(run.config, _words(options))
+        launch(partial(train_detector, cfg, resume=True), cfg.MODEL.DEVICE, gpus)
+    if dataset:
+        write_atomically(
+            run.folder / f"{dataset}.json", json.dumps(measure(run.folder / CHECKPOINT, dataset))
+        )
 
 
 def work_through(title: str, work: Callable[[Run], None], runs: Sequence[Run], jobs: int) -> None:
@@ -129,7 +126,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 if __name__ == "__main__":
     try:
-        with clean_output():
+        with explained_failures():
             main()
     except UserError as error:
         sys.exit(f"error: {error}")

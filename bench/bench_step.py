@@ -20,10 +20,11 @@ from detectron2.utils.events import EventStorage
 from scipy.stats import bootstrap
 from tabulate import tabulate
 
+from reploss.engine import Trainer
 from reploss.engine.config import load_config
-from reploss.engine.console import clean_output
-from reploss.engine.detector import build_detector
-from reploss.engine.trainer import Trainer
+from reploss.engine.failures import explained_failures
+from reploss.engine.models import build_detector
+from reploss.modeling import CrowdLoss
 from speed import measuring
 from speed.loss_cases import generated_scenes, jitter, real_scenes
 
@@ -80,19 +81,20 @@ def make_scopes(cfg: CfgNode, model: Any, batch: list[dict[str, Any]]) -> dict[s
 
 def time_arms(model: Any, work: Callable[[], None], seconds: float) -> dict[str, np.ndarray]:
     """Milliseconds in each round. A round's arms sample the same RoIs, and run in a random order."""
-    repulsion, wait = model.roi_heads.repulsion, torch.get_device_module(model.device).synchronize
+    repulsion, wait = model.roi_heads.crowd_loss, torch.get_device_module(model.device).synchronize
+    off = CrowdLoss(alpha=0, beta=0, compactness_weight=repulsion.compactness_weight)
     times: dict[str, list[float]] = {arm: [] for arm in ARMS}
     while len(times["off"]) <= MIN_ROUNDS or sum(sum(each[1:]) for each in times.values()) < 1e3 * seconds:
         seed = len(times["off"])
         for arm in random.Random(seed).sample(ARMS, len(ARMS)):
-            model.roi_heads.repulsion, repulsion.backend = None if arm == "off" else repulsion, arm
+            model.roi_heads.crowd_loss, repulsion.backend = off if arm == "off" else repulsion, arm
             torch.manual_seed(seed)
             wait()
             start = time.perf_counter()
             work()
             wait()
             times[arm].append(1e3 * (time.perf_counter() - start))
-    model.roi_heads.repulsion = repulsion
+    model.roi_heads.crowd_loss = repulsion
     return {arm: np.array(each[1:]) for arm, each in times.items()}  # The first round warms up.
 
 
@@ -113,7 +115,7 @@ def main(argv: list[str] | None = None) -> None:
     cfg = load_config(arguments.config_file, ["DATASETS.TEST", (), "SOLVER.BASE_LR", 0.0, *arguments.opts])
     torch.manual_seed(0)
     model: Any = build_detector(cfg)
-    if model.roi_heads.repulsion is None:
+    if not (cfg.MODEL.REPLOSS.ALPHA or cfg.MODEL.REPLOSS.BETA):
         parser.error("this config has RepLoss off, so there is nothing to compare")
     for name, tensor in model.state_dict().items():
         if name.endswith("conv3.norm.weight"):
@@ -145,5 +147,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    with clean_output():
+    with explained_failures():
         main()

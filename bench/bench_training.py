@@ -21,11 +21,12 @@ from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
 from bench_step import make_batch, trained_like_proposals
+from reploss.cli.checkpoint_options import add_config_options
 from reploss.engine import CrowdMapper, Trainer, load_config, register_datasets
-from reploss.engine.console import clean_output
-from reploss.engine.detector import build_detector
-from reploss.engine.trained import TrainedDetector, add_config_arguments
+from reploss.engine.failures import explained_failures
+from reploss.engine.models import build_detector
 from reploss.errors import UserError
+from reploss.inference import Predictor
 from reploss.modeling import CrowdTargets
 from speed import measuring
 from speed.loss_cases import generated_scenes
@@ -62,7 +63,7 @@ def training_step(cfg: CfgNode, height: int) -> Callable[[], None]:
 
 
 def time_options(args: argparse.Namespace) -> Rows:
-    common = ["DATASETS.TEST", (), "SOLVER.BASE_LR", 0, *(word for pair in args.set for word in pair)]
+    common = ["DATASETS.TEST", (), "SOLVER.BASE_LR", 0, *args.overrides]
     configs = {
         name: load_config(args.config_file or BASELINE, common + option) for name, option in OPTIONS.items()
     }
@@ -132,7 +133,7 @@ def time_matching(args: argparse.Namespace) -> Rows:
 @torch.no_grad()
 def rate_occlusion(args: argparse.Namespace) -> Rows:
     """The area under the ROC curve of visible against hidden parts, on the test data's true boxes."""
-    detector = TrainedDetector(args.checkpoint, args)
+    detector = Predictor(args.checkpoint, args.config_file, args.overrides)
     cfg, model, heads = detector.cfg, detector.model, detector.model.roi_heads
     if heads.part_pooling is None:
         raise UserError("occlusion needs a checkpoint trained with MODEL.ORCNN.PART_POOLING")
@@ -170,12 +171,12 @@ def main(argv: list[str] | None = None) -> Rows:
     )
     parser.add_argument("--seconds", type=float, default=5, help="of timing for each contender")
     parser.add_argument("--checkpoint", type=Path, help="occlusion: a model trained with part pooling")
-    add_config_arguments(parser)
+    add_config_options(parser)
     args = parser.parse_args(argv)
     if args.what == "occlusion" and args.checkpoint is None:
         parser.error("occlusion needs --checkpoint")
     try:
-        with clean_output(), EventStorage():
+        with explained_failures(), EventStorage():
             rows = MEASUREMENTS[args.what](args)
     except UserError as error:
         parser.exit(2, f"{error}\n")

@@ -9,15 +9,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-LAYERS = {"cli", "demo", "engine", "modeling", "report", "metrics", "datasets"}
+PACKAGE = ROOT / "projects" / "RepLoss" / "reploss"
 TORCH_SIDE = {"torch", "detectron2", "reploss_kernels"}
+SCORING = {"report", "metrics", "datasets"}
 ALLOWED = {
     "datasets": set(),
+    "demo": {"datasets"},
     "metrics": {"datasets"},
     "report": {"metrics", "datasets"},
     "modeling": TORCH_SIDE,
-    "engine": {"modeling", "report", "metrics", "datasets", *TORCH_SIDE},
+    "engine": {"modeling", *SCORING, *TORCH_SIDE},
+    "inference": {"engine", "modeling", *SCORING, *TORCH_SIDE},
+    "integrations": {"torch", "reploss_kernels", *SCORING},
 }
+LAYERS = {"cli", *ALLOWED}
 
 
 def imports_under(folder):
@@ -34,9 +39,24 @@ def imports_under(folder):
 
 @pytest.mark.parametrize("layer", ALLOWED)
 def test_a_layer_imports_only_those_below_it(layer):
-    names = imports_under(ROOT / "projects" / "RepLoss" / "reploss" / layer)
+    names = imports_under(PACKAGE / layer)
     used = {name.removeprefix("reploss.").partition(".")[0] for name in names}
-    assert used and used & (LAYERS | TORCH_SIDE) <= ALLOWED[layer] | {layer}
+    assert used & (LAYERS | TORCH_SIDE) <= ALLOWED[layer] | {layer}
+
+
+def test_every_package_has_its_rule():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == LAYERS
+
+
+def test_only_the_command_line_parses_prints_or_exits():
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("cli/*.py")):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        calls = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        # A spawned worker has no caller to raise to.
+        assert not calls & {"print", "exit", *([] if path.name == "launch.py" else ["sys.exit"])}, path
+    assert not any(
+        name.startswith("argparse") for layer in ALLOWED for name in imports_under(PACKAGE / layer)
+    )
 
 
 def test_the_kernels_stand_alone():

@@ -1,20 +1,18 @@
 """What the ablation measures on one checkpoint: its scores, and the mechanism that should move them."""
 
-from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
-from detectron2.structures import Boxes, Instances, pairwise_iou
+from detectron2.structures import Boxes, pairwise_iou
 
 from reploss.datasets import Annotations
-from reploss.engine.evaluation import CrowdEvaluator, Found, build_test_loader
-from reploss.engine.registration import register_datasets
-from reploss.engine.trained import TrainedDetector
+from reploss.engine import register_datasets
+from reploss.engine.evaluator import CrowdEvaluator, Found
+from reploss.inference import Predictor
+from reploss.inference.nms_sweep import Candidates
 from reploss.metrics import Evaluation, diagnose
 from reploss.metrics.results import METRIC_TITLES
-from reploss.modeling.rcnn import rescale
 from reploss_kernels import repulsion_loss
 
 NMS_THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
@@ -64,27 +62,21 @@ def _crowd_share(evaluation: Evaluation) -> float:
 
 def measure(checkpoint: Path, dataset: str) -> dict[str, float]:
     """Runs the checkpoint once. The first score is the one that is followed over NMS thresholds."""
-    detector = TrainedDetector(checkpoint, Namespace(config_file=None, set=[]))
-    register_datasets(detector.cfg, (dataset,))
-    evaluator = CrowdEvaluator(detector.cfg, dataset)
-    images: list[tuple[str, Instances, tuple[int, int]]] = [
-        (image["image_id"], detector.candidates(image["image"]).to("cpu"), (image["height"], image["width"]))
-        for (image,) in build_test_loader(detector.cfg, dataset)
-    ]
-
-    def at_threshold(threshold: float) -> Evaluation:
-        suppress = replace(detector.suppression, threshold=threshold)
-        found = [(image_id, rescale(suppress(boxes), *size)) for image_id, boxes, size in images]
-        return evaluator.score(found, evaluator.ious[0])
-
-    evaluation = at_threshold(detector.suppression.threshold)
+    predictor = Predictor(checkpoint)
+    register_datasets(predictor.cfg, (dataset,))
+    evaluator = CrowdEvaluator(predictor.cfg, dataset)
+    candidates = Candidates(predictor, evaluator)
+    evaluation = candidates.score()
     scores = _scores(evaluation)
     headline = next(iter(scores))
-    swept = {f"{AT_NMS}{each}": _scores(at_threshold(each))[headline] for each in NMS_THRESHOLDS}
-    candidates = [(image_id, rescale(boxes, *size)) for image_id, boxes, size in images]
+    swept = {
+        f"{AT_NMS}{each}": _scores(candidates.score(threshold=each))[headline] for each in NMS_THRESHOLDS
+    }
     return {
         **scores,
-        "neighbour IoG": neighbour_iog(candidates, evaluator.split.annotations, evaluator.category_ids),
+        "neighbour IoG": neighbour_iog(
+            candidates.before_nms(), evaluator.split.annotations, evaluator.category_ids
+        ),
         "crowd FP share": _crowd_share(evaluation),
         "NMS spread": max(swept.values()) - min(swept.values()),
         **swept,

@@ -3,7 +3,7 @@
 
 import sys
 
-from reploss.demo.run import main
+from reploss.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(["demo", *sys.argv[1:]]))

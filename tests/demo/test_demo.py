@@ -1,10 +1,8 @@
-import logging
-
 import numpy as np
 import pytest
 
+from reploss.cli import main
 from reploss.datasets import read_citypersons
-from reploss.demo.run import main
 from reploss.demo.scenes import HEIGHT, WIDTH, make_scene, write_split
 from reploss.metrics import PROTOCOLS, select_targets
 from reploss.metrics.overlaps import highest_neighbour_iou
@@ -47,15 +45,10 @@ def test_a_seed_fixes_the_scene_and_the_splits_differ(tmp_path):
     assert len({path.read_bytes() for path in tmp_path.rglob("*.png")}) == 6
 
 
-def test_the_demo_ends_with_its_table_pictures_and_report_and_keeps_an_earlier_one(
-    tmp_path, capsys, monkeypatch
-):
-    monkeypatch.setenv("DETECTRON2_DATASETS", "")  # The demo sets it; this puts it back afterwards.
+def test_the_demo_ends_with_its_table_pictures_and_report_and_keeps_an_earlier_one(tmp_path, capsys):
     (tmp_path / "demo").mkdir()
     (tmp_path / "demo/earlier.txt").touch()
-    status = main(["--out", str(tmp_path / "demo"), "--scenes", "4", "3", "SOLVER.MAX_ITER", "2"])
-    for name in ("detectron2", "fvcore", "reploss"):
-        logging.getLogger(name).handlers.clear()
+    status = main(["demo", "--out", str(tmp_path / "demo"), "--scenes", "4", "3", "SOLVER.MAX_ITER", "2"])
     ending = capsys.readouterr().out.rpartition("$ reploss")[2]
     assert status == 0 and "heavy_paper" in ending and "3 generated scenes" in ending
     assert [path.name for path in (tmp_path / "demo").iterdir()] == ["earlier.txt"]

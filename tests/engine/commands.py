@@ -16,6 +16,8 @@ from tests.modeling.builders import as_words
 TRAIN_NET = ROOT / "projects/RepLoss/train_net.py"
 DEMO = "Demo/reploss_small.yaml"
 SHORT = {"SOLVER.MAX_ITER": 2, "SOLVER.WARMUP_ITERS": 0, "MODEL.DEVICE": "cpu"}
+# The runs are on the CPU, and a GPU would not give their bits.
+ON_CPU = ("--set", "MODEL.DEVICE", "cpu")
 
 
 @contextmanager
@@ -65,6 +67,7 @@ def start_python(*words):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        start_new_session=True,
     )
 
 

@@ -1,9 +1,7 @@
-import logging
-
 import pytest
 
 from reploss.demo.scenes import write_split
-from reploss.engine.console import clean_output
+from reploss.engine.failures import explained_failures
 from tests.engine.commands import one_thread, train
 
 
@@ -58,8 +56,5 @@ def use_data(monkeypatch):
 @pytest.fixture(autouse=True)
 def _on_generated_scenes(scenes, use_data):
     use_data(scenes)
-    with clean_output(), one_thread():
+    with explained_failures(), one_thread():
         yield
-    # These handlers write to this test's captured output, which closes with it.
-    for name in ("detectron2", "fvcore", "reploss"):
-        logging.getLogger(name).handlers.clear()

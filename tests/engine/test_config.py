@@ -1,14 +1,15 @@
+from contextlib import nullcontext
+
 import pytest
+import torch
 import yaml
-from detectron2.config import get_cfg
+from detectron2.config import CfgNode, get_cfg
 
 from reploss.engine import add_reploss_config, load_config
-from reploss.engine.config import save_config
+from reploss.engine.config import load_saved_config, save_config
+from reploss.engine.precision import half_type
 from reploss.errors import UserError
 from tests.engine.commands import DEMO
-from tests.modeling.builders import NO_REPULSION, as_words
-
-STOCK_HEAD = as_words(NO_REPULSION | {"MODEL.ROI_HEADS.NAME": "StandardROIHeads"})
 
 
 def test_the_defaults_are_the_papers_weights_with_a_safe_sigma():
@@ -49,7 +50,6 @@ def test_a_saved_config_opens_as_it_was_on_any_device(tmp_path):
         (["INPUT.MIN_SIZE_TRAIN", "()"], "is empty"),
         (["MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", "0"], "must be 1 or more"),
         (["MODEL.LOAD_PROPOSALS", "True"], "not supported"),
-        (["MODEL.ROI_HEADS.NAME", "StandardROIHeads"], "ALPHA does nothing with StandardROIHeads"),
         (["DATASETS.TEST", "citypersons_val"], r"such as \('citypersons_val',\)"),
         (["DATASETS.CLASSES", "(15,)"], r"CLASSES must list names, not \(15,\)"),
         (["TEST.IOU_THRESHOLDS", "('0.75',)"], "must list numbers"),
@@ -57,7 +57,6 @@ def test_a_saved_config_opens_as_it_was_on_any_device(tmp_path):
         (["MODEL.DEVICE", "cuda:99"], "finds no such device"),
         (["MODEL.DEVICE", "cpu:1"], "finds no such device"),
         (["DATASETS.TEST", "()", "TEST.EXPECTED_RESULTS", "[['all', 'mr', 9, 1]]"], "needs a data set"),
-        ([*STOCK_HEAD, "MODEL.ROI_HEADS.NMS_METHOD", "linear"], "Soft-NMS needs"),
         (["SEED", "1", "--resume"], "put the flags first"),
     ],
 )
@@ -91,3 +90,29 @@ def test_a_config_runs_no_code_even_through_its_base(tmp_path):
     assert not (tmp_path / "ran").exists()
     yaml.unsafe_load(code)
     assert (tmp_path / "ran").exists()
+
+
+def test_a_users_own_keys_are_loaded_and_the_saved_config_opens_without_them(tmp_path):
+    def add_keys(cfg):
+        cfg.MODEL.MINE = CfgNode({"WIDTH": 1})
+
+    (tmp_path / "own.yaml").write_text("MODEL: {MINE: {WIDTH: 3}}")
+    with pytest.raises(UserError, match="WIDTH is not a config key"):
+        load_config(tmp_path / "own.yaml")
+    cfg = load_config(tmp_path / "own.yaml", ["SEED", 4], add_keys)
+    assert (cfg.MODEL.MINE.WIDTH, cfg.SEED) == (3, 4)
+    save_config(cfg, tmp_path)
+    assert load_saved_config(tmp_path / "config.yaml").dump() == cfg.dump()
+
+
+@pytest.mark.parametrize(("is_native", "expected"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_mixed_precision_is_float16_on_a_gpu_that_only_emulates_bfloat16(is_native, expected, monkeypatch):
+    cfg = load_config(DEMO)
+    cfg.MODEL.DEVICE = "cuda"
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(
+        torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation or is_native
+    )
+    assert half_type(cfg) == expected
+    cfg.SOLVER.AMP.DTYPE = "bfloat16"
+    assert half_type(cfg) == torch.bfloat16

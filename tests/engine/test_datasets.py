@@ -10,7 +10,7 @@ from PIL import Image
 
 from reploss.datasets import read_coco_results
 from reploss.engine import CrowdEvaluator, load_config, register_datasets
-from reploss.engine.splits import read_split
+from reploss.engine.data.splits import read_split
 from tests.engine.commands import DEMO, refusal, result, train, train_words
 
 # A recipe's data and rules, on a network and images that a test can afford.

@@ -5,7 +5,6 @@ import pytest
 
 from reploss.demo.scenes import write_split
 from reploss.engine.launch import launch
-from reploss.engine.train import argument_parser
 from reploss.errors import UserError
 from tests.engine.commands import TRAIN_NET, finish, result, start_python, train, train_words
 from tests.modeling.builders import ORCNN
@@ -61,7 +60,7 @@ def test_several_processes_cannot_share_one_named_gpu(monkeypatch):
     for name, value in {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "2"}.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match="every process on one GPU"):
-        launch(pytest.fail, "cuda:1", argument_parser().parse_args([]))
+        launch(pytest.fail, "cuda:1")
 
 
 def test_the_process_group_does_not_outlive_the_job(monkeypatch):
@@ -72,11 +71,10 @@ def test_the_process_group_does_not_outlive_the_job(monkeypatch):
 import weakref
 from detectron2.utils import comm
 from reploss.engine.launch import launch
-from reploss.engine.train import argument_parser
 groups = []
 def job():
     groups.append(weakref.ref(comm._get_global_gloo_group()))
-launch(job, "cpu", argument_parser().parse_args([]))
+launch(job, "cpu")
 print(groups[0]())
 """
     assert finish(start_python("-c", program))[0].split()[-1] == "None"

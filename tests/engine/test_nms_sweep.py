@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from reploss.engine.trained import TrainedDetector
-from tests.engine.commands import refusal, reploss, result, train
+from reploss.inference import Predictor
+from tests.engine.commands import ON_CPU, refusal, reploss, result, train
 
 
 @pytest.fixture(autouse=True)
@@ -19,10 +19,10 @@ def test_the_sweep_runs_each_checkpoint_once_and_equals_eval_only(trained, tmp_p
         train(tmp_path / name, options, ["--eval-only", "--resume"], trained / "config.yaml")
     hard_mr, soft_mr = (result(tmp_path / name)["subsets"]["reasonable"]["mr"] for name in ("hard", "soft"))
 
-    calls, candidates = [], TrainedDetector.candidates
-    monkeypatch.setattr(TrainedDetector, "candidates", lambda *args: calls.append(1) or candidates(*args))
+    calls, candidates = [], Predictor.candidates
+    monkeypatch.setattr(Predictor, "candidates", lambda *args: calls.append(1) or candidates(*args))
     checkpoints = [tmp_path / name / "model_final.pth" for name in ("hard", "soft")]
-    assert reploss("nms-sweep", *checkpoints, "--out", tmp_path, "--thresholds", 0.3, 0.9) == 0
+    assert reploss("nms-sweep", *checkpoints, "--out", tmp_path, "--thresholds", 0.3, 0.9, *ON_CPU) == 0
     points = json.loads((tmp_path / "nms_sweep.json").read_text())["points"]
     mr = {(each["checkpoint"], each["method"], each["threshold"]): each["mr"] for each in points}
     assert len(mr) == 2 * 2 * 3 and len(calls) == 2 * 30
@@ -38,3 +38,9 @@ def test_the_sweep_runs_each_checkpoint_once_and_equals_eval_only(trained, tmp_p
 )
 def test_a_mistake_gives_one_line(flags, message, trained, tmp_path, capsys):
     assert message in refusal(capsys, "nms-sweep", trained / "model_final.pth", "--out", tmp_path, *flags)
+
+
+def test_a_users_file_is_never_replaced(trained, tmp_path, capsys):
+    (tmp_path / "nms_sweep.png").write_text("mine")
+    assert "nms_sweep.png" in refusal(capsys, "nms-sweep", trained / "model_final.pth", "--out", tmp_path)
+    assert (tmp_path / "nms_sweep.png").read_text() == "mine"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.engine.commands import refusal, reploss, result
+from tests.engine.commands import ON_CPU, refusal, reploss, result
 
 
 @pytest.fixture
@@ -29,7 +29,10 @@ def test_predictions_are_those_of_eval_only_with_boxes_before_nms_and_part_score
     trained_parts, street, tmp_path
 ):
     checkpoint = trained_parts / "model_final.pth"
-    assert reploss("predict", checkpoint, street, "--out", tmp_path, "--before-nms", "--part-scores") == 0
+    assert (
+        reploss("predict", checkpoint, street, "--out", tmp_path, "--before-nms", "--part-scores", *ON_CPU)
+        == 0
+    )
     found, before = (rows_of(tmp_path, street.name, file) for file in ("detections.json", "before_nms.json"))
     assert found == rows_of(checkpoint.parent / "inference/model_final/citypersons_val", 1)
     assert set(map(tuple, found)) < set(map(tuple, before))
@@ -48,7 +51,7 @@ def test_predictions_are_those_of_eval_only_with_boxes_before_nms_and_part_score
 
 def test_a_folders_predictions_can_be_scored(checkpoint, many_scenes, tmp_path, capsys):
     data = many_scenes / "citypersons"
-    assert reploss("predict", checkpoint, data / "leftImg8bit/val", "--out", tmp_path) == 0
+    assert reploss("predict", checkpoint, data / "leftImg8bit/val", "--out", tmp_path, *ON_CPU) == 0
     capsys.readouterr()
     files = ["--gt", data / "gtBboxCityPersons/val", "--dt", tmp_path / "detections.json"]
     reploss("eval", "--protocol", "citypersons", *files, "--json")
@@ -69,7 +72,7 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
     (tmp_path / "cut.png").write_bytes(street.read_bytes()[:2000])
 
     out = tmp_path / "out"
-    assert reploss("predict", checkpoint, tmp_path, "--out", out) != 0
+    assert reploss("predict", checkpoint, tmp_path, "--out", out, *ON_CPU) != 0
     skipped, summary = capsys.readouterr().err.splitlines()
     assert "cut.png" in skipped and "1 of 7 images" in summary
     assert rows_of(out, "plain.png") == rows_of(out, "turned.png") == rows_of(out, "é rgba.PNG") != []
@@ -81,7 +84,7 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
     assert "--overwrite" in refusal(capsys, "predict", checkpoint, tmp_path, "--out", out)
     (tmp_path / "cut.png").unlink()
     (out / "part_scores.json").write_text("[]")
-    assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite") == 0
+    assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite", *ON_CPU) == 0
     assert len(list((out / "pictures").rglob("*"))) == 6 and not (out / "part_scores.json").exists()
 
 
@@ -110,6 +113,6 @@ def test_a_search_follows_links_skips_hidden_folders_and_takes_any_name(checkpoi
         path.parent.mkdir(exist_ok=True)
         shutil.copy(street, path)
     (photos / "linked").symlink_to(tmp_path / "far")
-    assert reploss("predict", checkpoint, photos, "--out", tmp_path / "out") == 0
+    assert reploss("predict", checkpoint, photos, "--out", tmp_path / "out", *ON_CPU) == 0
     rows = json.loads((tmp_path / "out/detections.json").read_text())
     assert {row["image_id"] for row in rows} == {"caf\\xe9.png", "linked/b.png"}

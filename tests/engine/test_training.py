@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import bench_training
 from reploss.datasets import read_citypersons
-from reploss.engine import trainer
-from reploss.engine.checkpoints import claim_folder
+from reploss.engine import Trainer
+from reploss.engine.training.checkpoints import claim_folder
 from tests.engine.commands import (
     TRAIN_NET,
     finish,
@@ -132,13 +132,13 @@ step = Trainer.run_step
 Trainer.run_step = lambda self: die() if self.iter == 3 else step(self)
 """,
     "save": """
-save = torch.save
-def save_half(content, file):
-    save(content, file)
-    if content["iteration"] == 3:
-        file.truncate(1000)
+sync, saves = os.fsync, []
+def sync_half(file):
+    saves.append(sync(file))
+    if len(saves) == 2:
+        os.ftruncate(file, 1000)
         die()
-torch.save = save_half
+os.fsync = sync_half
 """,
 }
 
@@ -148,15 +148,16 @@ def test_a_killed_run_resumes_from_a_whole_checkpoint(moment, tmp_path, monkeypa
     options = NO_TEST | {"SOLVER.MAX_ITER": 6, "SOLVER.CHECKPOINT_PERIOD": 2}
     script = f"""
 import os, sys, torch
-from reploss.engine.train import Trainer, main
+from reploss.cli import main
+from reploss.engine import Trainer
 die = lambda: os.kill(os.getpid(), 9)
 {KILLS[moment]}
-main(sys.argv[1:])
+main(["train", *sys.argv[1:]])
 """
     _, errors = finish(start_python("-c", script, *train_words(tmp_path, options)), -signal.SIGKILL)
     assert errors == ""
     assert [path.name for path in tmp_path.glob("model_*")] == ["model_0000001.pth"]
-    saved, steps, step = checkpoint(tmp_path, "model_0000001.pth"), [], trainer.Trainer.run_step
+    saved, steps, step = checkpoint(tmp_path, "model_0000001.pth"), [], Trainer.run_step
 
     def watched_step(self):
         if not steps:
@@ -165,7 +166,7 @@ main(sys.argv[1:])
         steps.append((self.iter, self.optimizer.param_groups[0]["lr"]))
         step(self)
 
-    monkeypatch.setattr(trainer.Trainer, "run_step", watched_step)
+    monkeypatch.setattr(Trainer, "run_step", watched_step)
     train(tmp_path, options, ["--resume"])
     cosine = [0.0075, 0.005, 0.0025, 0.00067]
     assert steps == [(number, pytest.approx(rate, rel=1e-3)) for number, rate in enumerate(cosine, 2)]
@@ -204,20 +205,11 @@ def test_two_runs_cannot_train_in_one_folder(tmp_path, capsys):
 def test_the_best_checkpoint_survives_a_resume(tmp_path, monkeypatch):
     rates = iter([40.0, 20.0, 30.0, 25.0, 10.0])
     scores = lambda *_: {"citypersons_val": {"reasonable": {"mr": next(rates)}}}  # noqa: E731
-    monkeypatch.setattr(trainer, "evaluate_model", scores)
+    monkeypatch.setattr(Trainer, "score", scores)
     for steps, best in ((3, 1), (4, 1), (5, 4)):
         train(tmp_path, {"SOLVER.MAX_ITER": steps, "TEST.EVAL_PERIOD": 1}, ["--resume"])
         assert checkpoint(tmp_path, "model_best.pth")["iteration"] == best
         assert (tmp_path / "last_checkpoint").read_text() == "model_final.pth"
-
-
-def test_a_failed_evaluation_loses_no_training(scenes, tmp_path, use_data, capsys):
-    data, run = shutil.copytree(scenes, tmp_path / "data"), tmp_path / "run"
-    next(data.glob("citypersons/leftImg8bit/val/*/*.png")).write_text("cut off")
-    use_data(data)
-    words = train_words(run, {"SOLVER.MAX_ITER": 5, "TEST.EVAL_PERIOD": 2})
-    assert "not a readable image" in refusal(capsys, "train", *words)
-    assert checkpoint(run, (run / "last_checkpoint").read_text())["iteration"] == 1
 
 
 @pytest.mark.parametrize("split", ["val", "test"])
@@ -230,7 +222,7 @@ def test_only_a_validation_split_chooses_the_best_checkpoint(split, scenes, tmp_
         f"DATASETS.CUSTOM.{split.upper()}.IMAGES": scenes / "citypersons/leftImg8bit/test",
     }
     train(tmp_path, options)
-    assert result(tmp_path, dataset=f"custom_{split}", label="periodic")["images"] == 2
+    assert result(tmp_path, dataset=f"custom_{split}", label="model_0000000")["images"] == 2
     assert (tmp_path / "model_best.pth").exists() == (split == "val")
 
 
@@ -257,17 +249,3 @@ def test_only_a_validation_split_chooses_the_best_checkpoint(split, scenes, tmp_
 def test_a_mistake_gives_one_line_and_no_checkpoint(options, flags, message, tmp_path, capsys):
     assert message in refusal(capsys, "train", *train_words(tmp_path, options, flags))
     assert not list(tmp_path.glob("*.pth"))
-
-
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
-@pytest.mark.parametrize(
-    ("content", "message"), [(None, "1 of 8 images are missing"), (b"text", "not a readable image")]
-)
-def test_a_bad_image_is_named_even_from_a_loader_worker(content, message, scenes, tmp_path, use_data, capsys):
-    use_data(shutil.copytree(scenes, tmp_path / "data"))
-    image = next(tmp_path.glob("data/*/leftImg8bit/train/*/*.png"))
-    image.write_bytes(content) if content else image.unlink()
-    line = refusal(
-        capsys, "train", *train_words(tmp_path / "run", {"SOLVER.MAX_ITER": 4, "DATALOADER.NUM_WORKERS": 1})
-    )
-    assert message in line and image.name in line and "Traceback" not in line

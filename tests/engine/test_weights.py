@@ -5,7 +5,7 @@ import pytest
 import torch
 import torchvision
 
-from reploss.engine.detector import build_detector
+from reploss.engine.models import build_detector
 from reploss.engine.weights import load_weights
 from reploss.errors import UserError
 from tests.modeling.builders import config

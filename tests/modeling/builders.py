@@ -78,7 +78,9 @@ def head(options=None):
     """A box head whose deltas are far from zero, so that a wrong decoding shows."""
     torch.manual_seed(0)
     built = build_roi_heads(config(options), {"p3": ShapeSpec(channels=CHANNELS, stride=8)})
-    torch.nn.init.normal_(built.box_predictor.bbox_pred.weight, std=0.2)
+    for name, weight in built.named_parameters():
+        if name.endswith("bbox_pred.weight"):
+            torch.nn.init.normal_(weight, std=0.2)
     return built
 
 

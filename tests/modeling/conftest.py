@@ -1,9 +1,9 @@
 import pytest
 
-from reploss.engine.console import clean_output
+from reploss.engine.failures import explained_failures
 
 
 @pytest.fixture(autouse=True)
 def _as_quiet_as_the_commands():
-    with clean_output():
+    with explained_failures():
         yield

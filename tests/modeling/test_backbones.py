@@ -5,7 +5,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from reploss.engine.detector import build_detector
+from reploss.engine.models import build_detector
 from reploss.engine.weights import load_weights
 from tests.modeling import builders as make
 

@@ -6,9 +6,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from reploss.engine.detector import build_detector
-from reploss.modeling import repulsion
-from reploss.modeling.repulsion import BoxDecoder
+from reploss.engine.models import build_detector
+from reploss.modeling import crowd_loss
+from reploss.modeling.box_coding import decode, encode
 from reploss_kernels import repulsion_loss
 from tests.modeling import builders as make
 from tests.modeling.builders import CROWD, NO_REPULSION, PAIR
@@ -16,17 +16,17 @@ from tests.modeling.builders import CROWD, NO_REPULSION, PAIR
 THREE_CLASSES = {"MODEL.ROI_HEADS.NUM_CLASSES": 3}
 
 
-def image_predictions(head, rois):
+def image_predictions(head, rois, targets):
     """For each image: its positives' RoIs, deltas and people, worked out without the head's batching."""
     maps = [make.features(len(rois))["p3"]]
     _, deltas = head.box_predictor(head.box_head(head.box_pooler(maps, [r.proposal_boxes for r in rois])))
-    for each, rows in zip(rois, deltas.split([len(each) for each in rois]), strict=True):
+    for each, people, rows in zip(rois, targets, deltas.split([len(each) for each in rois]), strict=True):
         positives = [row for row in range(len(each)) if each.gt_classes[row] < head.num_classes]
         if positives:
             first = [4 * int(each.gt_classes[row]) % rows.shape[1] for row in positives]
             own = torch.stack([rows[row, at : at + 4] for row, at in zip(positives, first, strict=True)])
-            person = pairwise_iou(each._people.gt_boxes, each.proposal_boxes[positives]).argmax(dim=0)
-            yield each.proposal_boxes.tensor[positives], own, person, each._people
+            person = pairwise_iou(people.gt_boxes, each.proposal_boxes[positives]).argmax(dim=0)
+            yield each.proposal_boxes.tensor[positives], own, person, people
 
 
 @pytest.mark.parametrize("options", [{}, THREE_CLASSES])
@@ -62,7 +62,7 @@ def test_each_term_is_the_per_image_loss_weighted_by_positives_over_rois(options
 
     transform, total = head.box_predictor.box2box_transform, sum(map(len, rois))
     expected = dict.fromkeys(("loss_rep_gt", "loss_rep_box", "loss_com"), 0)
-    for boxes, deltas, person, people in image_predictions(head, rois):
+    for boxes, deltas, person, people in image_predictions(head, rois, targets):
         truth = people.gt_boxes.tensor
         decoded = transform.apply_deltas(deltas, boxes)
         rep_gt, rep_box = repulsion_loss(
@@ -100,13 +100,19 @@ def test_the_decoder_matches_detectron2_past_the_scale_clamp():
     boxes = torch.cat([corners, corners + 1 + 300 * torch.rand(200, 2, generator=generator)], dim=1)
     deltas = (15 * torch.randn(200, 4, generator=generator)).requires_grad_()
     assert (deltas[:, 2] / 5 > transform.scale_clamp).any()
-    ours = BoxDecoder(transform)(deltas.view(2, 100, 4), boxes.view(2, 100, 4)).view(200, 4)
+    ours = decode(transform, deltas.view(2, 100, 4), boxes.view(2, 100, 4)).view(200, 4)
     stock = transform.apply_deltas(deltas, boxes)
     assert_close(ours, stock, rtol=1e-5, atol=1e-3)
     upstream = torch.randn(200, 4, generator=generator)
     assert_close(
         *(torch.autograd.grad(each, deltas, upstream) for each in (ours, stock)), rtol=1e-4, atol=1e-3
     )
+
+
+def test_the_encoder_matches_detectron2():
+    transform = Box2BoxTransform((10.0, 8.0, 5.0, 4.0))
+    boxes, wanted = (make.jittered(CROWD, seed=seed).proposal_boxes.tensor for seed in (0, 1))
+    assert_close(encode(transform, boxes, wanted), transform.get_deltas(boxes, wanted))
 
 
 def one_step(options):
@@ -165,7 +171,7 @@ class Launches(TorchDispatchMode):
 
 
 def test_repulsion_adds_few_launches_around_its_kernel_and_no_host_sync(monkeypatch):
-    monkeypatch.setattr(repulsion, "repulsion_loss", lambda boxes, *_, **__: (boxes.sum(),) * 2)
+    monkeypatch.setattr(crowd_loss, "repulsion_loss", lambda boxes, *_, **__: (boxes.sum(),) * 2)
 
     def launches(options):
         head = make.head(options | {"MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 16})
@@ -178,3 +184,19 @@ def test_repulsion_adds_few_launches_around_its_kernel_and_no_host_sync(monkeypa
     assert 0 < len(repelled) - len(plain) <= 33
     for sync in ("_local_scalar_dense.default", "nonzero.default"):
         assert repelled.count(sync) == plain.count(sync) > 0
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["MODEL.ORCNN.HEAD_COMPACTNESS_WEIGHT", "MODEL.ORCNN.RPN_COMPACTNESS_WEIGHT", "MODEL.ROI_HEADS.OHEM"],
+)
+def test_an_option_adds_no_host_sync(option, monkeypatch):
+    monkeypatch.setattr(crowd_loss, "compactness_loss", lambda residuals, *_, **__: residuals.sum())
+
+    def syncs(value):
+        model = build_detector(make.config(NO_REPULSION | {option: value}))
+        with Launches() as counted:
+            make.run(model, make.batch([make.targets(CROWD), make.targets(PAIR)]))
+        return [counted.names.count(name) for name in ("_local_scalar_dense.default", "nonzero.default")]
+
+    assert syncs(True if "OHEM" in option else 1) == syncs(False if "OHEM" in option else 0)

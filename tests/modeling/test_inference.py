@@ -5,7 +5,7 @@ import torch
 from detectron2.structures import Instances, pairwise_iou
 from torch.testing import assert_close
 
-from reploss.engine.detector import build_detector
+from reploss.engine.models import build_detector
 from reploss.modeling.suppression import Suppression
 from tests.modeling import builders as make
 from tests.modeling.builders import CROWD, NO_REPULSION

@@ -6,8 +6,8 @@ from detectron2.structures import pairwise_iou
 
 from reploss.datasets import Annotations
 from reploss.engine.config import SHIPPED_CONFIGS, flatten
-from reploss.engine.detector import build_detector
-from reploss.engine.evaluation import to_detections
+from reploss.engine.evaluator import to_detections
+from reploss.engine.models import build_detector
 from reploss.metrics import evaluate
 from tests.modeling import builders as make
 from tests.modeling.builders import CROWD, ORCNN, PAIR

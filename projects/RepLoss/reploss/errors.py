@@ -7,6 +7,10 @@ from contextlib import contextmanager
 class UserError(ValueError):
     """A mistake in a user's files or options. Commands show it as one line, with no traceback."""
 
+    @property
+    def exit_status(self) -> int:
+        return 2
+
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:

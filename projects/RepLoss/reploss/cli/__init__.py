@@ -9,9 +9,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
+from reploss import __version__
 from reploss.errors import UserError
 
 COMMANDS = {
@@ -19,11 +19,10 @@ COMMANDS = {
     "compare": "give two detectors' difference with a 95 percent interval",
     "report": "write an HTML report on why detectors fail",
     "prepare": "extract the frames of Caltech's videos",
-}
-_DETECTRON2_COMMANDS = {
     "train": "train or evaluate a detector, with Detectron2's usual flags",
     "predict": "run a checkpoint on images",
     "nms-sweep": "plot a checkpoint's miss rate against the NMS threshold",
+    "demo": "train a small detector on generated crowds, and score it",
 }
 
 
@@ -32,23 +31,12 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message} (see {self.prog} --help)")
 
 
-def _run_with_detectron2(command: str, argv: list[str]) -> int:
-    if find_spec("detectron2") is None:
-        raise UserError(
-            f"{command} needs Detectron2: install it with `conda install -c conda-forge detectron2`, "
-            "or run `make env` in a checkout of RepLoss"
-        )
-    status = import_module(f"reploss.engine.{command.replace('-', '_')}").main(argv)
-    return status if isinstance(status, int) else 0
-
-
-def _run(argv: list[str]) -> int:
-    if argv and argv[0] in _DETECTRON2_COMMANDS:
-        return _run_with_detectron2(argv[0], argv[1:])
+def run_command(argv: list[str]) -> None:
     parser = _Parser(prog="reploss", description="Score, diagnose and train detectors of people in crowds.")
+    parser.add_argument("--version", action="version", version=f"reploss {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND")
     parser.set_defaults(run=lambda _: parser.format_help().rstrip())
-    for name, summary in (COMMANDS | _DETECTRON2_COMMANDS).items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if argv[:1] == [name]:
             module = import_module(f"{__name__}.{name.replace('-', '_')}")
@@ -57,19 +45,19 @@ def _run(argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if text := options.run(options):
         print(text, flush=True)
-    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        run_command(list(sys.argv[1:] if argv is None else argv))
+        return 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         return 1
     except (UserError, OSError) as error:
         line = "".join(char if char.isprintable() else " " for char in str(error))
         print(f"reploss: {line}", file=sys.stderr)
-        return 2
+        return error.exit_status if isinstance(error, UserError) else 2
     except KeyboardInterrupt:
         return 130

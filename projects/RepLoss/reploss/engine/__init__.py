@@ -1,17 +1,22 @@
-"""Training, evaluation and prediction in Detectron2."""
+"""Detectron2's side: configs, data, models, training and scoring."""
 
-import reploss.modeling  # noqa: F401  (fills Detectron2's registries)
 from reploss.engine.config import add_reploss_config, load_config
-from reploss.engine.evaluation import CrowdEvaluator
-from reploss.engine.mapper import CrowdMapper
-from reploss.engine.registration import register_datasets
-from reploss.engine.trainer import Trainer
+from reploss.engine.data import CrowdMapper, register_datasets
+from reploss.engine.evaluator import CrowdEvaluator
+from reploss.engine.launch import launch
+from reploss.engine.models import build_detector
+from reploss.engine.training import Trainer, build_optimizer, score_checkpoint, train_detector
 
 __all__ = [
     "CrowdEvaluator",
     "CrowdMapper",
     "Trainer",
     "add_reploss_config",
+    "build_detector",
+    "build_optimizer",
+    "launch",
     "load_config",
     "register_datasets",
+    "score_checkpoint",
+    "train_detector",
 ]

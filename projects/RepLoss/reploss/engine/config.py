@@ -1,7 +1,8 @@
 """RepLoss's config keys, and loading a config without running code from it."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from detectron2.utils.file_io import PathManager
 from reploss.engine.config_checks import check_config
 from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
+
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The configs lie inside an installed package, and beside it in a checkout.
@@ -50,33 +53,58 @@ def add_reploss_config(cfg: CfgNode) -> None:
     model.ROI_HEADS.NMS_METHOD = "hard"
     model.ROI_HEADS.SOFT_NMS_SIGMA = 0.5
 
+    cfg.DATASETS.ROOT = ""
     cfg.DATASETS.TRAIN_SUBSET = ""
     cfg.DATASETS.CLASSES = ()
     cfg.DATASETS.CUSTOM = CfgNode({"PROTOCOL": "crowdhuman"})
     for split in ("TRAIN", "VAL", "TEST"):
         cfg.DATASETS.CUSTOM[split] = CfgNode({"ANNOTATIONS": "", "IMAGES": ""})
 
-    cfg.SOLVER.AMP.DTYPE = "bfloat16"
+    cfg.SOLVER.AMP.DTYPE = "auto"
     cfg.TEST.SUBSETS = ()
     cfg.TEST.IOU_THRESHOLDS = (0.5,)
 
 
-def load_config(path: PathLike, overrides: Sequence[Any] = ()) -> CfgNode:
+def load_config(
+    path: PathLike, overrides: Sequence[Any] = (), add_keys: Callable[[CfgNode], None] | None = None
+) -> CfgNode:
     """A checked config from a YAML file, or a shipped one such as "CityPersons/reploss_R50.yaml".
 
     Args:
         overrides: keys and values in turn, as on the command line.
+        add_keys: adds a project's own keys, as `add_reploss_config` does ours.
     """
     if len(overrides) % 2:
         raise UserError(f"{overrides[-1]} has no value; put the flags first, then pairs of KEY VALUE")
     cfg = get_cfg()
     add_reploss_config(cfg)
+    if add_keys:
+        add_keys(cfg)
     for key, value in flatten(_read(Path(path))):
         _set(cfg, key, value, f"{path}: ")
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):
         _set(cfg, key, value, "")
     check_config(cfg)
     return cfg
+
+
+def load_saved_config(path: Path, overrides: Sequence[Any] = ()) -> CfgNode:
+    """A run's config, which may hold keys of a user's project or of another version of Detectron2."""
+
+    def add_its_keys(cfg: CfgNode) -> None:
+        known = dict(flatten(cfg))
+        if foreign := {key: value for key, value in flatten(_read(path)) if key not in known}:
+            logger.warning("%s has keys that RepLoss does not read: %s", path, ", ".join(foreign))
+        for key, value in foreign.items():
+            *sections, name = key.split(".")
+            node = cfg
+            for section in sections:
+                node = node.setdefault(section, CfgNode())
+                if not isinstance(node, CfgNode):
+                    raise UserError(f"{path}: {key} is not a config key")
+            node.setdefault(name, value)
+
+    return load_config(path, overrides, add_its_keys)
 
 
 def save_config(cfg: CfgNode, folder: Path) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from reploss.errors import UserError
 from reploss.modeling.part_pooling import RESOLUTION
 from reploss.modeling.suppression import METHODS
-from reploss_kernels.fused import choose_backend
+from reploss_kernels import resolve_backend
 
 _RANGES = {
     "MODEL.REPLOSS.ALPHA": (0, math.inf),
@@ -24,6 +24,8 @@ _RANGES = {
     "MODEL.ORCNN.OCCLUSION_WEIGHT": (0, math.inf),
     "MODEL.ROI_HEADS.NMS_THRESH_TEST": (0, 1),
     "MODEL.ROI_HEADS.SCORE_THRESH_TEST": (0, 1),
+    "MODEL.RETINANET.NMS_THRESH_TEST": (0, 1),
+    "MODEL.RETINANET.SCORE_THRESH_TEST": (0, 1),
     "MODEL.ROI_HEADS.SOFT_NMS_SIGMA": (0.001, math.inf),
     "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": (1, math.inf),
     "MODEL.RPN.BATCH_SIZE_PER_IMAGE": (1, math.inf),
@@ -52,41 +54,28 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     "MODEL.RPN.BBOX_REG_LOSS_TYPE": _BOX_LOSSES,
     "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": _BOX_LOSSES,
+    "MODEL.RETINANET.BBOX_REG_LOSS_TYPE": _BOX_LOSSES,
     "MODEL.REPLOSS.BACKEND": ("auto", "triton", "cpu", "reference"),
     "MODEL.RESNETS.OUTPUT_STRIDE": (8, 16),
     "MODEL.ROI_HEADS.NMS_METHOD": METHODS,
-    "SOLVER.AMP.DTYPE": ("bfloat16", "float16"),
+    "SOLVER.AMP.DTYPE": ("auto", "bfloat16", "float16"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
 }
 # Proposal files are pickles, which run code when opened. The rest are outside box detection.
 _UNSUPPORTED = (
     "MODEL.LOAD_PROPOSALS",
-    "MODEL.MASK_ON",
     "MODEL.KEYPOINT_ON",
     "TEST.AUG.ENABLED",
     "TEST.PRECISE_BN.ENABLED",
 )
-# Each class, and the options that only it reads.
-_READERS = {
-    ("MODEL.ROI_HEADS.NAME", "RepLossROIHeads"): (
-        "MODEL.REPLOSS.ALPHA",
-        "MODEL.REPLOSS.BETA",
-        "MODEL.ORCNN.HEAD_COMPACTNESS_WEIGHT",
-        "MODEL.ORCNN.PART_POOLING",
-        "MODEL.ROI_HEADS.OHEM",
-    ),
-    ("MODEL.PROPOSAL_GENERATOR.NAME", "CrowdRPN"): (
-        "MODEL.ORCNN.RPN_COMPACTNESS_WEIGHT",
-        "MODEL.ORCNN.SCALE_COMPENSATION",
-    ),
-    ("MODEL.ANCHOR_GENERATOR.NAME", "DenseAnchorGenerator"): ("MODEL.ORCNN.DENSE_ANCHORS_BELOW",),
-}
+
+
+def value_of(cfg: CfgNode, key: str) -> Any:
+    return reduce(getattr, key.split("."), cfg)
 
 
 def check_config(cfg: CfgNode) -> None:
-    def value(key: str) -> Any:
-        return reduce(getattr, key.split("."), cfg)
-
+    value = partial(value_of, cfg)
     for key, (low, high) in _RANGES.items():
         if not (low <= value(key) <= high and math.isfinite(value(key))):
             bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
@@ -100,14 +89,6 @@ def check_config(cfg: CfgNode) -> None:
     for key in _UNSUPPORTED:
         if value(key):
             raise UserError(f"{key} is not supported; set it to False")
-    for (key, name), options in _READERS.items():
-        for option in options:
-            if value(option) and value(key) != name:
-                raise UserError(
-                    f"{option} does nothing with {value(key)}; turn it off, or set {key} to {name}"
-                )
-    if cfg.MODEL.ROI_HEADS.NMS_METHOD != "hard" and cfg.MODEL.ROI_HEADS.NAME != "RepLossROIHeads":
-        raise UserError("Soft-NMS needs MODEL.ROI_HEADS.NAME RepLossROIHeads; or set NMS_METHOD to hard")
     if cfg.TEST.EXPECTED_RESULTS and not cfg.DATASETS.TEST:
         raise UserError("TEST.EXPECTED_RESULTS needs a data set in DATASETS.TEST")
     if cfg.MODEL.ORCNN.PART_POOLING and cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION != RESOLUTION:
@@ -122,10 +103,12 @@ def building(section: str) -> Iterator[None]:
     """Turns Detectron2's own refusal of a value in this section of the config into one line."""
     try:
         yield
-    except UserError:
+    except (UserError, torch.OutOfMemoryError):
         raise
-    except (KeyError, ValueError, AssertionError) as error:
-        cause = " ".join(str(error).split())
+    except (LookupError, ValueError, AssertionError, RuntimeError) as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        if isinstance(error, KeyError) and " " not in cause:
+            cause = f"it has no {cause}"
         raise UserError(
             f"the config's {section} cannot be built ({cause}); check the values you changed there"
         ) from None
@@ -141,10 +124,11 @@ def _check_device(cfg: CfgNode) -> None:
     module = getattr(torch, device.type, None)
     if module is None or not module.is_available() or (device.index or 0) >= module.device_count():
         raise UserError(f"MODEL.DEVICE is {device}, but PyTorch finds no such device; pass MODEL.DEVICE cpu")
-    if device.type == "cuda" and cfg.MODEL.REPLOSS.BACKEND == "cpu":
-        raise UserError("MODEL.REPLOSS.BACKEND cpu cannot run on a GPU; use auto, or pass MODEL.DEVICE cpu")
-    if device.type == "cpu":
-        try:
-            choose_backend(cfg.MODEL.REPLOSS.BACKEND, torch.empty(0))
-        except (ValueError, RuntimeError):
-            raise UserError("MODEL.REPLOSS.BACKEND triton needs a GPU and Triton; use auto") from None
+
+
+def check_backend(cfg: CfgNode) -> None:
+    """A backend asked for by name must work on this process's device, before any other work is done."""
+    try:
+        resolve_backend(cfg.MODEL.REPLOSS.BACKEND, cfg.MODEL.DEVICE)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(f"MODEL.REPLOSS.BACKEND: {error}") from None

@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 import tempfile
-from argparse import Namespace
 from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
@@ -17,16 +16,27 @@ import torch
 from detectron2.utils import comm
 from torch import distributed, multiprocessing
 
+from reploss.engine.signals import StoppedError, on_stop_signals, stop_now
 from reploss.errors import UserError
 
 Job = Callable[[], object]
 
 
-def launch(job: Job, device: str, args: Namespace) -> None:
-    """Runs `job` in every process. On the CPU, `--num-gpus` counts processes."""
-    processes, machines = max(args.num_gpus, 1), args.num_machines
-    if not 0 <= args.machine_rank < machines:
-        raise UserError(f"--machine-rank must be from 0 to --num-machines minus 1, not {args.machine_rank}")
+def launch(
+    job: Job,
+    device: str,
+    processes: int = 1,
+    machines: int = 1,
+    machine_rank: int = 0,
+    url: str | None = None,
+) -> None:
+    """Runs `job`, which must pickle, in each of this machine's processes.
+
+    Args:
+        url: where several machines meet, as tcp://HOST:PORT.
+    """
+    if not 0 <= machine_rank < machines:
+        raise UserError(f"--machine-rank must be from 0 to --num-machines minus 1, not {machine_rank}")
     if "LOCAL_RANK" in os.environ:
         if processes * machines > 1:
             raise UserError("torchrun starts the processes itself; leave out --num-gpus and --num-machines")
@@ -35,22 +45,39 @@ def launch(job: Job, device: str, args: Namespace) -> None:
     elif processes * machines == 1:
         job()
     else:
-        if machines > 1 and args.dist_url == "auto":
+        if machines > 1 and url is None:
             raise UserError("several machines need the first one's address, as --dist-url tcp://HOST:PORT")
         # When one process fails, PyTorch warns as it ends each of the others, which buries the cause.
         logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
         errors = multiprocessing.get_context("spawn").SimpleQueue()
         with tempfile.TemporaryDirectory() as folder:
             # One machine meets in a file, so that two runs on it never contend for a port.
-            url = args.dist_url if machines > 1 else Path(folder, "rendezvous").as_uri()
+            url = url if machines > 1 else Path(folder, "rendezvous").as_uri()
             threads = max(torch.get_num_threads() // processes, 1)
-            place = (args.machine_rank * processes, processes * machines)
-            try:
-                multiprocessing.spawn(_worker, (job, device, url, *place, threads, errors), nprocs=processes)
-            except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
-                if errors.empty():
-                    raise
-                raise UserError(errors.get()) from None
+            place = (machine_rank * processes, processes * machines)
+            workers = multiprocessing.spawn(
+                _worker, (job, device, url, *place, threads, errors), nprocs=processes, join=False
+            )
+            _wait_for(workers, errors)
+
+
+def _wait_for(workers: multiprocessing.ProcessContext, errors: SimpleQueue) -> None:
+    """A signal is passed on, and this process stays until the others have saved."""
+    received = []
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        for process in workers.processes:
+            process.terminate()
+
+    try:
+        with on_stop_signals(pass_on):
+            while not workers.join():
+                pass
+    except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException):
+        if received or not errors.empty():
+            raise StoppedError(received[0]) if errors.empty() else errors.get() from None
+        raise
 
 
 def _worker(
@@ -65,9 +92,10 @@ def _worker(
 ) -> None:
     torch.set_num_threads(threads)
     try:
-        _join(job, device, url, local_rank, first_rank + local_rank, world_size)
+        with on_stop_signals(stop_now):
+            _join(job, device, url, local_rank, first_rank + local_rank, world_size)
     except UserError as error:
-        errors.put(str(error))
+        errors.put(error)
         sys.exit(1)
 
 

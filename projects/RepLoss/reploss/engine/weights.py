@@ -1,19 +1,24 @@
 """Loads weights without running code from them, and refuses those that do not fit."""
 
+import logging
+import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from reploss.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 HUB = "hf://"
 MODEL_ZOO = "detectron2://"
@@ -26,6 +31,8 @@ _RESNET_NAMES = (
     (r"downsample\.0", "shortcut"),
     (r"downsample\.1", "shortcut.norm"),
 )
+# Older models saved these constants; a frozen batch norm counts no batches.
+_NOT_WEIGHTS = re.compile(r"pixel_(mean|std)|.*anchor_generator\.cell_anchors.*|.*num_batches_tracked")
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
@@ -62,14 +69,43 @@ def load_weights(
         raise UserError(
             f"MODEL.WEIGHTS is {source or 'empty'}, not a trained detector; set it to a checkpoint"
         )
-    in_model_zoo = source.startswith(MODEL_ZOO) and ".." not in source
-    return _Loader(cfg, model, source, whole, trust_pickle or in_model_zoo).load(_local_path(source))
+    path = local_path(source)
+    if path.suffix == ".pkl":
+        if not (trust_pickle or (source.startswith(MODEL_ZOO) and ".." not in source)):
+            raise UserError(
+                f"{source}: a .pkl file can run code when opened; use a .pth or .safetensors file, "
+                "or train with --trust-pickle if you trust it"
+            )
+        content = {"model": _read_pickle(path, model)}
+    else:
+        content = read_checkpoint(path)
+    weights = content.pop("model")
+    consume_prefix_in_state_dict_if_present(weights, "module.")
+    trunk = "backbone.bottom_up" if hasattr(model.backbone, "bottom_up") else "backbone"
+    is_imagenet = not weights.keys().isdisjoint({"layer1.0.conv1.weight", "features.0.weight"})
+    problems = _fill(model, _from_imagenet(cfg, weights, source, trunk) if is_imagenet else weights)
+
+    # A ResNet cut short at res4 may leave res5's weights unused, but none of a stage that it has.
+    stages = tuple(f"{trunk}.{name}." for name, _ in model.get_submodule(trunk).named_children())
+    for problem, names in problems.items():
+        if wrong := [name for name in names if whole or name.startswith(stages)]:
+            raise UserError(
+                f"{source} does not fit the config's {'model' if whole else 'backbone'}: "
+                f"{len(wrong)} tensors {problem}, such as {wrong[0]}; use the config that they were made for"
+            )
+    logger.info("Loaded %s", source)
+    for problem, names in problems.items():
+        if names and not is_imagenet:
+            layers = dict.fromkeys(name.rpartition(".")[0] for name in names)
+            logger.warning("Not loaded from %s, as they %s: %s", source, problem, ", ".join(layers))
+    return content
 
 
-def _local_path(source: str) -> str:
+def local_path(source: str) -> Path:
+    """The file itself, downloaded if need be."""
     try:
         if source.startswith(HUB):
-            return hf_hub_download(source.removeprefix(HUB), "model.safetensors")
+            return Path(hf_hub_download(source.removeprefix(HUB), "model.safetensors"))
         path = Path(PathManager.get_local_path(source)).expanduser()
     except Exception as error:  # Each HTTP client has its own errors.
         raise UserError(
@@ -78,65 +114,53 @@ def _local_path(source: str) -> str:
         ) from None
     if not path.is_file():
         raise UserError(f"{source}: no such checkpoint file; check the path")
-    return str(path)
+    return path
 
 
-class _Loader(DetectionCheckpointer):
-    def __init__(self, cfg: CfgNode, model: nn.Module, source: str, whole: bool, trust_pickle: bool) -> None:
-        super().__init__(model)
-        self.cfg, self.source, self.whole, self.trust_pickle = cfg, source, whole, trust_pickle
-        has_pyramid = hasattr(self.model.backbone, "bottom_up")
-        self.trunk = "backbone.bottom_up" if has_pyramid else "backbone"
-        self.is_imagenet = False
-
-    def _load_file(self, filename: str) -> dict[str, Any]:
-        if filename.endswith(".pkl"):
-            if not self.trust_pickle:
-                raise UserError(
-                    f"{self.source}: a .pkl file can run code when opened; use a .pth or .safetensors file, "
-                    "or train with --trust-pickle if you trust it"
-                )
-            return super()._load_file(filename)
-        content = read_checkpoint(filename)
-        self.is_imagenet = (
-            not content["model"].keys().isdisjoint({"layer1.0.conv1.weight", "features.0.weight"})
-        )
-        return {"model": self._rename_imagenet(content["model"])} if self.is_imagenet else content
-
-    def _rename_imagenet(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        has_bottlenecks = "layer1.0.conv3.weight" in weights
-        if self.cfg.INPUT.FORMAT != "RGB" or (has_bottlenecks and self.cfg.MODEL.RESNETS.STRIDE_IN_1X1):
-            raise UserError(
-                f"{self.source} needs INPUT.FORMAT RGB, MODEL.RESNETS.STRIDE_IN_1X1 False and ImageNet's "
-                "PIXEL_MEAN and PIXEL_STD; copy them from Base.yaml"
-            )
-        renamed = {}
-        for name, tensor in weights.items():
-            if name.startswith(("conv1.", "bn1.", "layer", "features.")) and "num_batches" not in name:
-                for pattern, replacement in _RESNET_NAMES:
-                    name = re.sub(pattern, replacement, name)
-                renamed[f"{self.trunk}.{name}"] = tensor
-        return renamed
-
-    def _log_incompatible_keys(self, incompatible: Any) -> None:
-        # A ResNet cut short at res4 may leave res5's weights unused, but none of a stage that it has.
-        stages = tuple(
-            f"{self.trunk}.{name}." for name, _ in self.model.get_submodule(self.trunk).named_children()
-        )
-        # A frozen batch norm counts no batches, and needs no count.
-        unexpected = [name for name in incompatible.unexpected_keys if "num_batches_tracked" not in name]
-        problems = {
-            "have another shape in it": [name for name, *_ in incompatible.incorrect_shapes],
-            "are missing from it": incompatible.missing_keys,
-            "in it have no place in the model": unexpected,
+def _read_pickle(path: Path, model: nn.Module) -> dict[str, Tensor]:
+    """A detector of Detectron2's model zoo, or a backbone under Caffe2's names."""
+    content = pickle.loads(path.read_bytes(), encoding="latin1")
+    if not ("model" in content and "__author__" in content):
+        content = {
+            "model": content.get("blobs", content),
+            "__author__": "Caffe2",
+            "matching_heuristics": True,
         }
-        for problem, names in problems.items():
-            wrong = [name for name in names if self.whole or name.startswith(stages)]
-            if wrong:
-                part = "model" if self.whole else "backbone"
-                raise UserError(
-                    f"{self.source} does not fit the config's {part}: {len(wrong)} tensors {problem}, "
-                    f"such as {wrong[0]}; use the config that these weights were made for"
-                )
-        if not self.is_imagenet:
-            super()._log_incompatible_keys(incompatible)
+    weights = {
+        name: torch.as_tensor(array)
+        for name, array in content["model"].items()
+        if not name.endswith("_momentum")
+    }
+    if content.get("matching_heuristics"):
+        return align_and_update_state_dicts(model.state_dict(), weights, content["__author__"] == "Caffe2")
+    return weights
+
+
+def _from_imagenet(cfg: CfgNode, weights: Mapping[str, Tensor], source: str, trunk: str) -> dict[str, Tensor]:
+    has_bottlenecks = "layer1.0.conv3.weight" in weights
+    if cfg.INPUT.FORMAT != "RGB" or (has_bottlenecks and cfg.MODEL.RESNETS.STRIDE_IN_1X1):
+        raise UserError(
+            f"{source} needs INPUT.FORMAT RGB, MODEL.RESNETS.STRIDE_IN_1X1 False and ImageNet's "
+            "PIXEL_MEAN and PIXEL_STD; copy them from Base.yaml"
+        )
+    renamed = {}
+    for name, tensor in weights.items():
+        if name.startswith(("conv1.", "bn1.", "layer", "features.")) and "num_batches" not in name:
+            for pattern, replacement in _RESNET_NAMES:
+                name = re.sub(pattern, replacement, name)
+            renamed[f"{trunk}.{name}"] = tensor
+    return renamed
+
+
+def _fill(model: nn.Module, weights: dict[str, Tensor]) -> dict[str, list[str]]:
+    """Loads the tensors that fit, and returns the names of the others by what is wrong with them."""
+    own = model.state_dict()
+    misshapen = [name for name, tensor in weights.items() if name in own and tensor.shape != own[name].shape]
+    for name in misshapen:
+        del weights[name]
+    missing, unexpected = model.load_state_dict(weights, strict=False)
+    return {
+        "have another shape in it": misshapen,
+        "are missing from it": [name for name in missing if name not in misshapen],
+        "in it have no place in the model": [name for name in unexpected if not _NOT_WEIGHTS.fullmatch(name)],
+    }

@@ -22,6 +22,8 @@ def _densify(anchors: Tensor, stride: int, below_height: float) -> Tensor:
 class DenseAnchorGenerator(DefaultAnchorGenerator):
     """Gives anchors lower than `below_height` pixels 2 x 2 centres in each cell."""
 
+    acts_on = ("MODEL.ORCNN.DENSE_ANCHORS_BELOW",)
+
     @configurable
     def __init__(self, *, below_height: float = 100.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

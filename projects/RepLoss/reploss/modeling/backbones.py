@@ -40,7 +40,9 @@ def build_dilated_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
         block.stride //= removed
         stride *= block.stride
     stages = [list(stage) for stage in resnet.stages]
-    return _with_fpn(cfg, ResNet(resnet.stem, stages, out_features=cfg.MODEL.RESNETS.OUT_FEATURES))
+    backbone = _with_fpn(cfg, ResNet(resnet.stem, stages, out_features=cfg.MODEL.RESNETS.OUT_FEATURES))
+    backbone.acts_on = ("MODEL.RESNETS.OUTPUT_STRIDE",)
+    return backbone
 
 
 class VGG16(Backbone):

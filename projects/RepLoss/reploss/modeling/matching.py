@@ -1,4 +1,4 @@
-"""Matches anchors and proposals to people and ignore regions, in bounded memory.
+"""BestPeople anchors and proposals to people and ignore regions, in bounded memory.
 
 Shapes: M people or regions, A anchors or proposals. The whole [M, A] matrix is never built, because
 400 people against a 1024 x 2048 image's anchors take gigabytes.
@@ -7,8 +7,11 @@ Shapes: M people or regions, A anchors or proposals. The whole [M, A] matrix is 
 from collections.abc import Iterator
 
 import torch
-from detectron2.structures import Boxes
+from detectron2.modeling.matcher import Matcher
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
+
+from .targets import ignore_regions
 
 # A CPU is fastest on blocks that stay in its cache, and a GPU on few launches.
 CPU_BLOCK_PAIRS = 2**20
@@ -47,7 +50,7 @@ def is_ignored(regions: Boxes, anchors: Boxes) -> Tensor:
     return covered > IGNORED_COVER * anchors.area()
 
 
-class Matches:
+class BestPeople:
     """Each anchor's person of highest IoU; the earlier person wins a tie.
 
     Attributes:
@@ -65,9 +68,9 @@ class Matches:
         self.iou = torch.maximum(best, self.iou)
 
 
-def match(people: Boxes, anchors: Boxes) -> tuple[Matches, Tensor]:
+def match(people: Boxes, anchors: Boxes) -> tuple[BestPeople, Tensor]:
     """The matches, and [A] whether each anchor is the best that some person has."""
-    matches = Matches(anchors)
+    matches = BestPeople(anchors)
     is_best = torch.zeros_like(matches.iou, dtype=torch.bool)
     for rows, iou in _ious(people, anchors):
         matches.update(rows, iou)
@@ -78,7 +81,7 @@ def match(people: Boxes, anchors: Boxes) -> tuple[Matches, Tensor]:
 
 
 def compensate_scale(
-    people: Boxes, anchors: Boxes, matches: Matches, positive: Tensor
+    people: Boxes, anchors: Boxes, matches: BestPeople, positive: Tensor
 ) -> tuple[Tensor, Tensor]:
     """S3FD's matching: lower the threshold, then top up people with fewer anchors than the image's mean.
 
@@ -93,10 +96,42 @@ def compensate_scale(
 
     wanted = (quota - counts[short])[:, None]
     rank = torch.arange(quota, device=wanted.device)
-    extra = Matches(anchors)
+    extra = BestPeople(anchors)
     for rows, iou in _ious(people[short], anchors):
         best, columns = iou.masked_fill_(positive, 0).topk(quota, dim=1)
         taken = (rank < wanted[rows]) & (best > TOP_UP_IOU)
         extra.update(rows, iou.zero_().scatter_(1, columns, best * taken))
     topped_up = extra.iou > 0
     return positive | topped_up, torch.where(topped_up, short[extra.index], matches.index)
+
+
+@torch.no_grad()
+def label_boxes(
+    boxes: Boxes, targets: Instances, matcher: Matcher, scale_compensation: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Labels one image's anchors or RoIs as `matcher` would, and leaves out those in ignore regions.
+
+    Returns [A] 1 for a positive, 0 for background or -1 for neither, and [A] each positive's person or -1.
+    """
+    people = targets.gt_boxes
+    matches, is_best = match(people, boxes)
+    labels = torch.full_like(matches.index, matcher.labels[0], dtype=torch.int8)
+    for label, lowest in zip(matcher.labels[1:], matcher.thresholds[1:], strict=False):
+        labels.masked_fill_(matches.iou >= lowest, label)
+    positive, person = labels == 1, matches.index
+    if matcher.allow_low_quality_matches:
+        positive |= is_best
+    if scale_compensation and len(people):
+        positive, person = compensate_scale(people, boxes, matches, positive)
+    labels.masked_fill_(is_ignored(ignore_regions(targets).gt_boxes, boxes), -1)
+    return labels.masked_fill_(positive, 1), person.masked_fill(~positive, -1)
+
+
+def classes_and_boxes(
+    boxes: Boxes, targets: Instances, labels: Tensor, person: Tensor, background: int
+) -> tuple[Tensor, Tensor]:
+    """`label_boxes`' result as Detectron2's losses take it: [A] classes or -1, and [A, 4] wanted boxes."""
+    others = torch.where(labels == 0, background, -1)
+    if len(targets) == 0:
+        return others, boxes.tensor
+    return torch.where(labels == 1, targets.gt_classes[person], others), targets.gt_boxes.tensor[person]

@@ -1,17 +1,12 @@
-"""Faster R-CNN whose detections may cross the image's edge."""
+"""An R-CNN whose detections may cross the image's edge."""
 
 from typing import Any
 
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from detectron2.structures import Instances
 
-
-def rescale(detections: Instances, height: int, width: int) -> Instances:
-    """The detections of a resized image in the original's pixels. Unlike Detectron2's, this clips nothing."""
-    resized_height, resized_width = detections.image_size
-    boxes = detections.pred_boxes.clone()
-    boxes.scale(width / resized_width, height / resized_height)
-    return Instances((height, width), **detections.get_fields() | {"pred_boxes": boxes})
+from .rescaling import as_outputs
+from .suppression import Suppression
 
 
 @META_ARCH_REGISTRY.register()
@@ -24,13 +19,17 @@ class CrowdRCNN(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
-        results = super().inference(batched_inputs, detected_instances, do_postprocess=False)
-        if not do_postprocess:
-            return results
-        outputs = []
-        for found, image in zip(results, batched_inputs, strict=True):
-            height, width = found.image_size
-            outputs.append(
-                {"instances": rescale(found, image.get("height", height), image.get("width", width))}
-            )
-        return outputs
+        found = super().inference(batched_inputs, detected_instances, do_postprocess=False)
+        return as_outputs(found, batched_inputs) if do_postprocess else found
+
+    @property
+    def suppression(self) -> Suppression | None:
+        """What makes detections of `candidates`. None for a head that does not give them."""
+        return getattr(self.roi_heads, "suppression", None)
+
+    def candidates(self, batched_inputs: list[dict[str, Any]]) -> list[Instances]:
+        """Each image's boxes before NMS, in the pixels of the resized image."""
+        images = self.preprocess_image(batched_inputs)
+        features = self.backbone(images.tensor)
+        proposals, _ = self.proposal_generator(images, features)
+        return self.roi_heads.candidates(features, proposals)

@@ -10,18 +10,16 @@ from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from reploss_kernels import compactness_loss
-
-from .matching import compensate_scale, is_ignored, match
-from .targets import ignore_regions
+from .batching import Regression
+from .crowd_loss import compactness_term
+from .matching import label_boxes
 
 
 class AnchorTargets(NamedTuple):
-    """For one image's A anchors: [A] each one's person, [A, 4] their box, and the number of people."""
+    """One image's people, and [A] each positive anchor's person or -1."""
 
+    people: Instances
     person: Tensor
-    boxes: Tensor
-    people: int
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
@@ -34,6 +32,8 @@ class CrowdRPN(RPN):
         compactness_weight: weight of OR-CNN's L_com.
         backend: the loss's backend.
     """
+
+    acts_on = ("MODEL.ORCNN.RPN_COMPACTNESS_WEIGHT", "MODEL.ORCNN.SCALE_COMPENSATION")
 
     @configurable
     def __init__(
@@ -50,8 +50,6 @@ class CrowdRPN(RPN):
         self.scale_compensation = scale_compensation
         self.compactness_weight = compactness_weight
         self.backend = backend
-        # The matcher sees only each anchor's highest IoU; `match` finds each person's best anchors.
-        self.anchor_matcher.allow_low_quality_matches = False
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -67,23 +65,16 @@ class CrowdRPN(RPN):
         self, anchors: list[Boxes], gt_instances: list[Instances]
     ) -> tuple[list[Tensor], list[AnchorTargets]]:
         all_anchors = Boxes.cat(anchors)
-        labelled = [self._label_anchors(all_anchors, targets) for targets in gt_instances]
-        return [self._subsample_labels(labels) for labels, _ in labelled], [found for _, found in labelled]
-
-    def _label_anchors(self, anchors: Boxes, targets: Instances) -> tuple[Tensor, AnchorTargets]:
-        people = targets.gt_boxes
-        matches, is_best = match(people, anchors)
-        _, labels = self.anchor_matcher(matches.iou[None])
-        positive, person = (labels == 1) | is_best, matches.index
-        if self.scale_compensation and len(people):
-            positive, person = compensate_scale(people, anchors, matches, positive)
-
-        labels.masked_fill_(is_ignored(ignore_regions(targets).gt_boxes, anchors), -1)
-        labels.masked_fill_(positive, 1)
-        if self.anchor_boundary_thresh >= 0:
-            labels.masked_fill_(~anchors.inside_box(targets.image_size, self.anchor_boundary_thresh), -1)
-        boxes = people.tensor[person] if len(people) else anchors.tensor
-        return labels, AnchorTargets(person, boxes, len(people))
+        sampled, found = [], []
+        for people in gt_instances:
+            labels, person = label_boxes(all_anchors, people, self.anchor_matcher, self.scale_compensation)
+            if self.anchor_boundary_thresh >= 0:
+                labels.masked_fill_(
+                    ~all_anchors.inside_box(people.image_size, self.anchor_boundary_thresh), -1
+                )
+            sampled.append(self._subsample_labels(labels))
+            found.append(AnchorTargets(people, person.masked_fill_(sampled[-1] != 1, -1)))
+        return sampled, found
 
     def losses(
         self,
@@ -93,31 +84,22 @@ class CrowdRPN(RPN):
         deltas: list[Tensor],
         targets: list[AnchorTargets],
     ) -> dict[str, Tensor]:
-        losses = super().losses(anchors, logits, labels, deltas, [image.boxes for image in targets])
+        all_anchors = Boxes.cat(anchors).tensor
+        wanted = [
+            people.gt_boxes.tensor[person] if len(people) else all_anchors for people, person in targets
+        ]
+        losses = super().losses(anchors, logits, labels, deltas, wanted)
         if self.compactness_weight:
-            compactness = self._compactness(Boxes.cat(anchors), torch.stack(labels), cat(deltas, 1), targets)
-            losses["loss_rpn_com"] = self.compactness_weight * compactness
+            index = torch.stack([image.person for image in targets])
+            losses["loss_rpn_com"] = compactness_term(
+                Regression.of_anchors(all_anchors, cat(deltas, 1), index, self.batch_size_per_image),
+                [image.people for image in targets],
+                self.box2box_transform,
+                self.smooth_l1_beta,
+                self.compactness_weight / (self.batch_size_per_image * len(targets)),
+                self.backend,
+            )
         return losses
-
-    def _compactness(
-        self, anchors: Boxes, labels: Tensor, deltas: Tensor, targets: list[AnchorTargets]
-    ) -> Tensor:
-        # The highest labels hold every sampled positive, in a fixed shape and with no host sync.
-        top_labels, rows = labels.float().topk(min(self.batch_size_per_image, len(anchors)), dim=1)
-        images = torch.arange(len(rows), device=rows.device)[:, None]
-        positive = top_labels == 1
-        person = torch.stack([image.person for image in targets])[images, rows]
-        boxes = torch.stack([image.boxes for image in targets])[images, rows]
-        wanted = self.box2box_transform.get_deltas(anchors.tensor[rows].flatten(0, 1), boxes.flatten(0, 1))
-        return compactness_loss(
-            deltas[images, rows] - wanted.view_as(boxes),
-            person.masked_fill_(~positive, -1),
-            max(image.people for image in targets),
-            beta=self.smooth_l1_beta,
-            image_weights=positive.sum(dim=1) / (self.batch_size_per_image * len(targets)),
-            reduction="sum",
-            backend=self.backend,
-        )
 
     def predict_proposals(
         self,

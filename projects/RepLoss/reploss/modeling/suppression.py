@@ -6,10 +6,19 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import batched_nms
-from detectron2.structures import Instances, pairwise_iou
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from numpy.typing import NDArray
+from torch import Tensor
 
 METHODS = ("hard", "linear", "gaussian")
+
+
+def as_candidates(boxes: Tensor, size: tuple[int, int], clip: bool, **fields: Tensor) -> Instances:
+    """Those of the [N, 4] boxes that are finite and reach into the image, with their other fields."""
+    clipped = Boxes(boxes.nan_to_num())
+    clipped.clip(size)
+    found = Instances(size, pred_boxes=clipped if clip else Boxes(boxes), **fields)
+    return found[(clipped.nonempty() & boxes.isfinite().all(dim=1)).nonzero()[:, 0]]
 
 
 @dataclass(frozen=True)
@@ -30,13 +39,13 @@ class Suppression:
     max_detections: int = -1
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> "Suppression":
-        heads = cfg.MODEL.ROI_HEADS
+    def from_config(cls, cfg: CfgNode, head: CfgNode) -> "Suppression":
+        """`head` is the section with the two thresholds: `MODEL.ROI_HEADS` or `MODEL.RETINANET`."""
         return cls(
-            heads.NMS_METHOD,
-            heads.NMS_THRESH_TEST,
-            heads.SOFT_NMS_SIGMA,
-            heads.SCORE_THRESH_TEST,
+            cfg.MODEL.ROI_HEADS.NMS_METHOD,
+            head.NMS_THRESH_TEST,
+            cfg.MODEL.ROI_HEADS.SOFT_NMS_SIGMA,
+            head.SCORE_THRESH_TEST,
             cfg.TEST.DETECTIONS_PER_IMAGE,
         )
 

@@ -1,6 +1,8 @@
 """The data sets' splits by name, and where their files lie."""
 
+import hashlib
 import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,25 +25,31 @@ NEW_CALTECH_FOLDERS = {
 
 
 @dataclass(frozen=True)
-class Split:
+class DataSplit:
     """One split's annotations, images and rules.
 
     Attributes:
         images: the folder that the annotations' file names start from.
-        is_validation: whether a checkpoint may be chosen by its score here. Never true of a test set.
         is_annotated: false for a test set whose detections are sent in for scoring.
     """
 
     annotations: Annotations
     images: Path
     protocol: Protocol
-    is_validation: bool = False
     is_annotated: bool = True
 
+    def identity(self) -> dict[str, str]:
+        """What tells this split from another of its name."""
+        truth = self.annotations
+        digest = hashlib.sha256(repr((list(truth.file_names), truth.class_names)).encode())
+        for column in (truth.image_index, truth.boxes, truth.classes, truth.ignore, truth.visibility):
+            digest.update(column.tobytes())
+        place = {"images": str(self.images.resolve()), "protocol": self.protocol.name}
+        return place | {"annotations_sha256": digest.hexdigest()}
 
-def _find(what: str, *places: str) -> Path:
+
+def _find(root: Path, what: str, *places: str) -> Path:
     """The first of these places that exists in the folder of data sets."""
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
     for place in places:
         if (root / place).exists():
             return root / place
@@ -51,53 +59,56 @@ def _find(what: str, *places: str) -> Path:
     )
 
 
-def _citypersons(split: str) -> Split:
+def _citypersons(root: Path, split: str) -> DataSplit:
     folders, protocol = ("citypersons", "cityscapes"), get_protocol("citypersons")
-    images = _find("Cityscapes images", *(f"{folder}/leftImg8bit/{split}" for folder in folders))
+    images = _find(root, "Cityscapes images", *(f"{folder}/leftImg8bit/{split}" for folder in folders))
     if split == "test":
         listed = datasets.list_citypersons_images(images)
         # No annotations depend on these images' size, so none is demanded of them.
         listed = replace(listed, image_sizes=np.zeros_like(listed.image_sizes))
-        return Split(listed, images, protocol, is_annotated=False)
+        return DataSplit(listed, images, protocol, is_annotated=False)
     forms = (f"annotations/anno_{split}.mat", f"gtBboxCityPersons/{split}", f"{split}_gt.json")
-    path = _find("CityPersons annotations", *(f"{folder}/{form}" for folder in folders for form in forms))
-    return Split(datasets.read_citypersons(path), images, protocol, is_validation=split == "val")
+    path = _find(
+        root, "CityPersons annotations", *(f"{folder}/{form}" for folder in folders for form in forms)
+    )
+    return DataSplit(datasets.read_citypersons(path), images, protocol)
 
 
-def _caltech(folder: str, split: str) -> Split:
+def _caltech(root: Path, folder: str, split: str) -> DataSplit:
     """Caltech, ETH or INRIA, whose folder is named as its protocol is."""
-    annotations = datasets.read_caltech(_find("annotations", f"{folder}/annotations"), split)
-    return Split(annotations, _frames(folder, split), get_protocol(folder))
+    annotations = datasets.read_caltech(_find(root, "annotations", f"{folder}/annotations"), split)
+    return DataSplit(annotations, _frames(root, folder, split), get_protocol(folder))
 
 
-def _caltech_new(split: str) -> Split:
+def _caltech_new(root: Path, split: str) -> DataSplit:
     names = (NEW_CALTECH_FOLDERS[split], f"new_annotations_{split}.json")
-    path = _find("new Caltech annotations", *(f"caltech/{name}" for name in names))
-    return Split(
-        datasets.read_caltech_new(path, split), _frames("caltech", split), get_protocol("caltech_new")
+    path = _find(root, "new Caltech annotations", *(f"caltech/{name}" for name in names))
+    return DataSplit(
+        datasets.read_caltech_new(path, split), _frames(root, "caltech", split), get_protocol("caltech_new")
     )
 
 
-def _frames(folder: str, split: str) -> Path:
-    videos = _find("videos", folder)
+def _frames(root: Path, folder: str, split: str) -> Path:
+    videos = _find(root, "videos", folder)
     if not (videos / "images").is_dir():
-        raise UserError(f"no frames in {videos / 'images'}; run `reploss prepare {videos} --splits {split}`")
+        command = shlex.join(["reploss", "prepare", str(videos), "--splits", split])
+        raise UserError(f"no frames in {videos / 'images'}; run `{command}`")
     return videos / "images"
 
 
-def _voc(year: int, split: str) -> Split:
-    folder = _find(f"VOC {year}", f"VOC{year}", f"VOCdevkit/VOC{year}")
-    return Split(datasets.read_voc(folder, split), folder / "JPEGImages", get_protocol("voc"), split == "val")
+def _voc(root: Path, year: int, split: str) -> DataSplit:
+    folder = _find(root, f"VOC {year}", f"VOC{year}", f"VOCdevkit/VOC{year}")
+    return DataSplit(datasets.read_voc(folder, split), folder / "JPEGImages", get_protocol("voc"))
 
 
-def _crowdhuman(split: str) -> Split:
+def _crowdhuman(root: Path, split: str) -> DataSplit:
     name = f"annotation_{split}.odgt"
-    path = _find("CrowdHuman annotations", f"crowdhuman/{name}", f"CrowdHuman/{name}")
+    path = _find(root, "CrowdHuman annotations", f"crowdhuman/{name}", f"CrowdHuman/{name}")
     annotations = datasets.read_crowdhuman(path)
-    return Split(annotations, path.parent / "Images", get_protocol("crowdhuman"), split == "val")
+    return DataSplit(annotations, path.parent / "Images", get_protocol("crowdhuman"))
 
 
-def _custom(custom: CfgNode, split: str) -> Split:
+def _custom(custom: CfgNode, split: str) -> DataSplit:
     given, protocol = custom[split.upper()], get_protocol(custom.PROTOCOL)
     for key, text in given.items():
         if not text or not Path(text).expanduser().exists():
@@ -111,31 +122,32 @@ def _custom(custom: CfgNode, split: str) -> Split:
         holds_splits = path.is_dir() and protocol.name not in ("citypersons", "crowdhuman", "eth")
         name = f"inria_{split}" if protocol.name == "inria" else split
         annotations = datasets.read_annotations(path, protocol.name, name if holds_splits else None)
-    return Split(annotations, Path(given.IMAGES).expanduser(), protocol, split == "val")
+    return DataSplit(annotations, Path(given.IMAGES).expanduser(), protocol)
 
 
-def split_readers(cfg: CfgNode) -> dict[str, Callable[[], Split]]:
+def split_readers(cfg: CfgNode) -> dict[str, Callable[[], DataSplit]]:
     """For each split's name, the function that reads it."""
-    readers: dict[str, Callable[[], Split]] = {
-        "eth": partial(_caltech, "eth", "eth"),
-        "inria_train": partial(_caltech, "inria", "inria_train"),
-        "inria_test": partial(_caltech, "inria", "inria_test"),
-        "crowdhuman_train": partial(_crowdhuman, "train"),
-        "crowdhuman_val": partial(_crowdhuman, "val"),
-        "voc_2007_test": partial(_voc, 2007, "test"),
+    root = Path(cfg.DATASETS.ROOT or os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+    readers: dict[str, Callable[[], DataSplit]] = {
+        "eth": partial(_caltech, root, "eth", "eth"),
+        "inria_train": partial(_caltech, root, "inria", "inria_train"),
+        "inria_test": partial(_caltech, root, "inria", "inria_test"),
+        "crowdhuman_train": partial(_crowdhuman, root, "train"),
+        "crowdhuman_val": partial(_crowdhuman, root, "val"),
+        "voc_2007_test": partial(_voc, root, 2007, "test"),
     }
     for split in ("train", "val", "test"):
-        readers[f"citypersons_{split}"] = partial(_citypersons, split)
+        readers[f"citypersons_{split}"] = partial(_citypersons, root, split)
         readers[f"custom_{split}"] = partial(_custom, cfg.DATASETS.CUSTOM, split)
     for split in NEW_CALTECH_FOLDERS:
-        readers[f"caltech_{split}"] = partial(_caltech, "caltech", split)
-        readers[f"caltech_new_{split}"] = partial(_caltech_new, split)
+        readers[f"caltech_{split}"] = partial(_caltech, root, "caltech", split)
+        readers[f"caltech_new_{split}"] = partial(_caltech_new, root, split)
     for year, split in product((2007, 2012), ("train", "val", "trainval")):
-        readers[f"voc_{year}_{split}"] = partial(_voc, year, split)
+        readers[f"voc_{year}_{split}"] = partial(_voc, root, year, split)
     return readers
 
 
-def read_split(cfg: CfgNode, name: str) -> Split:
+def read_split(cfg: CfgNode, name: str) -> DataSplit:
     readers = split_readers(cfg)
     if name not in readers:
         raise UserError(f"unknown data set {name!r}; choose from {', '.join(sorted(readers))}")

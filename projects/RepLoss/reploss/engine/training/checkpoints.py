@@ -1,5 +1,7 @@
 """A run's folder: whole checkpoints, and one run at a time."""
 
+import io
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,16 +15,24 @@ from filelock import FileLock, Timeout
 from reploss.errors import UserError
 from reploss.files import atomic_path, read_text, write_atomically
 
+logger = logging.getLogger(__name__)
+
 BEST, FINAL = "model_best.pth", "model_final.pth"
 # The file in which Detectron2's tools look for the newest checkpoint's name.
 _POINTER = "last_checkpoint"
 
 
 def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    if not all(tensor.isfinite().all() for tensor in content["model"].values()):
+        raise FloatingPointError("The weights are not finite")
+    # Given the file itself, `torch.save` reports a full disk as a fault of its own.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
     with atomic_path(path) as temporary, temporary.open("wb") as file:
-        torch.save(content, file)
+        file.write(buffer.getbuffer())
         file.flush()
         os.fsync(file.fileno())
+    logger.info("Saved %s", path)
 
 
 def numbered_name(iteration: int) -> str:

@@ -10,18 +10,14 @@ from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
-from detectron2.data import MetadataCatalog, build_detection_test_loader
-from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
+from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
-from torch import nn
 
 from reploss.datasets import Detections, write_coco_results
 from reploss.datasets.structures import ImageId
-from reploss.engine.mapper import CrowdMapper
-from reploss.engine.splits import Split
-from reploss.errors import UserError
-from reploss.files import write_atomically
+from reploss.engine.data.registration import category_ids_of, split_of
+from reploss.files import PathLike, write_atomically
 from reploss.metrics import Evaluation, evaluate, format_table
 from reploss.metrics.linking import scored_classes
 from reploss.report import plot_miss_rate
@@ -39,7 +35,7 @@ def to_detections(found: Sequence[Found], category_ids: Sequence[int]) -> Detect
             np.array([image_id for image_id, _ in found], dtype=object), [len(each) for _, each in found]
         ),
         np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
-        np.concatenate([[], *(each.scores.numpy() for _, each in found)]),
+        np.concatenate([[], *(each.scores.float().numpy() for _, each in found)]),
         [category_ids[label] for _, each in found for label in each.pred_classes.tolist()],
     )
 
@@ -51,27 +47,21 @@ class CrowdEvaluator(DatasetEvaluator):
     `miss_rate.png`. Results are {subset: {metric: percent}}; a further IoU's subsets are named "heavy@0.75".
     """
 
-    def __init__(self, cfg: CfgNode, dataset_name: str, folder: Path | None = None) -> None:
-        metadata = MetadataCatalog.get(dataset_name)
-        if metadata.get("crowd_split") is None:
-            raise UserError(
-                f"{dataset_name} has no protocol to be scored by; name its files in DATASETS.CUSTOM"
-            )
-        self.dataset_name, self.folder = dataset_name, folder
-        self.split: Split = metadata.crowd_split
-        self.category_ids: list[int] = metadata.category_ids
+    def __init__(self, cfg: CfgNode, dataset_name: str, folder: PathLike | None = None) -> None:
+        self.dataset_name, self.folder = dataset_name, Path(folder) if folder else None
+        self.split = split_of(dataset_name)
         self.subsets, self.ious = cfg.TEST.SUBSETS, cfg.TEST.IOU_THRESHOLDS or (0.5,)
-
-        annotations, names = self.split.annotations, metadata.thing_classes
+        annotations = self.split.annotations
+        self.category_ids = category_ids_of(dataset_name) or list(annotations.category_ids)
+        names = [annotations.class_names[annotations.category_ids.index(each)] for each in self.category_ids]
         if len(names) > 1 and not self.split.protocol.per_class:
             names = [
                 annotations.class_names[index] for index in scored_classes(annotations, None, several=False)
             ]
         self.scored_names: list[str] = names
         self.scored_ids = [annotations.category_ids[annotations.class_names.index(name)] for name in names]
-        # A wrong subset or threshold must show now, not after a day of training.
         for iou in self.ious:
-            self.score([], iou)
+            self.score([], iou)  # Refuses a wrong subset or threshold.
         self.reset()
 
     def reset(self) -> None:
@@ -79,7 +69,9 @@ class CrowdEvaluator(DatasetEvaluator):
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Instances]]) -> None:
         for image, output in zip(inputs, outputs, strict=True):
-            self.found.append((image["image_id"], output["instances"].to("cpu")))
+            found = output["instances"]
+            fields = {name: found.get(name) for name in ("pred_boxes", "scores", "pred_classes")}
+            self.found.append((image["image_id"], Instances(found.image_size, **fields).to("cpu")))
 
     def score(self, found: Sequence[Found], iou: float) -> Evaluation:
         annotations = self.split.annotations
@@ -129,16 +121,3 @@ class CrowdEvaluator(DatasetEvaluator):
                     key: float(score) for key, score in scores.items() if score is not None
                 }
         return results
-
-
-def build_test_loader(cfg: CfgNode, dataset_name: str) -> Any:
-    return build_detection_test_loader(cfg, dataset_name, mapper=CrowdMapper(cfg, is_train=False))
-
-
-def evaluate_model(cfg: CfgNode, model: nn.Module, label: str) -> dict[str, dict[str, dict[str, float]]]:
-    """Each of `DATASETS.TEST`'s results. Files go to `OUTPUT_DIR/inference/<label>/<data set>`."""
-    results = {}
-    for name in cfg.DATASETS.TEST:
-        evaluator = CrowdEvaluator(cfg, name, Path(cfg.OUTPUT_DIR, "inference", label, name))
-        results[name] = inference_on_dataset(model, build_test_loader(cfg, name), evaluator)
-    return results

@@ -1,0 +1,92 @@
+"""What the heads on RoIs share: the order of their steps, and detections that may cross the image's edge."""
+
+from typing import Any
+
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import StandardROIHeads
+from detectron2.structures import ImageList, Instances
+from torch import Tensor
+
+from reploss.errors import UserError
+
+from ..batching import of_class
+from ..crowd_loss import CrowdLoss
+from ..suppression import Suppression, as_candidates
+
+
+class CrowdROIHeads(StandardROIHeads):
+    """A subclass gives `box_losses` and `candidates`. A mask head is Detectron2's own.
+
+    Args:
+        suppression: makes detections of the candidates.
+        clip_boxes: whether boxes end at the image's edge. Full-body boxes do not.
+    """
+
+    acts_on: tuple[str, ...] = ("MODEL.ROI_HEADS.NMS_METHOD",)
+
+    @configurable
+    def __init__(
+        self, *, crowd_loss: CrowdLoss, suppression: Suppression, clip_boxes: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if self.train_on_pred_boxes and self.mask_on:
+            raise UserError("MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES is not supported; set it to False")
+        self.crowd_loss = crowd_loss
+        self.suppression = suppression
+        self.clip_boxes = clip_boxes
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        return super().from_config(cfg, input_shape) | {
+            "crowd_loss": CrowdLoss(cfg),
+            "suppression": Suppression.from_config(cfg, cfg.MODEL.ROI_HEADS),
+            "clip_boxes": cfg.MODEL.CLIP_BOXES,
+        }
+
+    def box_losses(
+        self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
+    ) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        """Each image's boxes before NMS."""
+        raise NotImplementedError
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        if self.mask_on:
+            features = features | dict(
+                zip(self.mask_in_features, self.maps(features, self.mask_in_features), strict=True)
+            )
+        if not self.training:
+            found = [self.suppression(each) for each in self.candidates(features, proposals)]
+            return self.forward_with_given_boxes(features, found), {}
+        assert targets is not None
+        rois = self.crowd_loss.sample_rois(self, proposals, targets)
+        losses = self.box_losses(features, rois, targets)
+        return rois, losses | self._forward_mask(features, rois) | self._forward_keypoint(features, rois)
+
+    @staticmethod
+    def maps(features: dict[str, Tensor], names: list[str]) -> list[Tensor]:
+        # Detectron2 casts RoIs to the features' type, and bfloat16 would move a box by up to 8 pixels.
+        return [features[name].float() for name in names]
+
+    def image_candidates(
+        self, boxes: Tensor, scores: Tensor, size: tuple[int, int], **fields: Tensor
+    ) -> Instances:
+        """From one image's [R, 4] or [R, 4K] boxes, [R, K + 1] scores, and further fields of its RoIs."""
+        rows, classes = (scores[:, :-1] > self.suppression.min_score).nonzero(as_tuple=True)
+        return as_candidates(
+            of_class(boxes[rows], classes),
+            size,
+            self.clip_boxes,
+            scores=scores[rows, classes],
+            pred_classes=classes,
+            **{name: field[rows] for name, field in fields.items()},
+        )

@@ -1,0 +1,120 @@
+"""Faster and Mask R-CNN's box head, with RepLoss, OR-CNN, ignore regions and hard example mining."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.structures import Instances
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..batching import of_class
+from ..box_coding import encode
+from ..part_pooling import PARTS, PartPooling, visibility
+from .base import CrowdROIHeads
+
+EVERY_PROPOSAL = 2**30
+
+
+@ROI_HEADS_REGISTRY.register()
+class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
+    """With every option off, and no ignore regions, this gives `StandardROIHeads`' losses.
+
+    Losses: `loss_cls`, `loss_box_reg` (attraction), and when on, `loss_rep_gt`, `loss_rep_box`, `loss_com`
+    and `loss_occ`. With part pooling, detections have `part_scores`, [5] each.
+
+    Args:
+        ohem: whether to train on the RoIs of highest loss instead of a random sample.
+    """
+
+    acts_on = (*CrowdROIHeads.acts_on, "MODEL.ORCNN.PART_POOLING", "MODEL.ROI_HEADS.OHEM")
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        part_pooling: PartPooling | None = None,
+        occlusion_weight: float = 1.0,
+        ohem: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.hard_examples = kwargs["batch_size_per_image"] if ohem else None
+        if ohem:
+            kwargs.update(batch_size_per_image=EVERY_PROPOSAL, positive_fraction=1.0)
+        super().__init__(**kwargs)
+        self.part_pooling = part_pooling
+        self.occlusion_weight = occlusion_weight
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        shared = super().from_config(cfg, input_shape)
+        channels = input_shape[shared["box_in_features"][0]].channels
+        return shared | {
+            "part_pooling": PartPooling(channels) if cfg.MODEL.ORCNN.PART_POOLING else None,
+            "occlusion_weight": cfg.MODEL.ORCNN.OCCLUSION_WEIGHT,
+            "ohem": cfg.MODEL.ROI_HEADS.OHEM,
+        }
+
+    def _predict(
+        self, maps: list[Tensor], rois: list[Instances]
+    ) -> tuple[tuple[Tensor, Tensor], Tensor | None]:
+        """The class logits with the deltas, and the parts' logits."""
+        boxes = [each.proposal_boxes for each in rois]
+        if self.part_pooling is None:
+            pooled, part_logits = self.box_pooler(maps, boxes), None
+        else:
+            pooled, part_logits = self.part_pooling(self.box_pooler, maps, boxes)
+            # The next layer absorbs this constant. Without it, that layer learns from the sum of six regions
+            # up to 36 times as fast as from one, and its units die at the usual rates.
+            pooled = pooled / (1 + len(PARTS))
+        return self.box_predictor(self.box_head(pooled)), part_logits
+
+    def box_losses(
+        self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
+    ) -> dict[str, Tensor]:
+        maps = self.maps(features, self.box_in_features)
+        if self.hard_examples is not None:
+            rois = self._hardest(maps, rois, self.hard_examples)
+        predictions, part_logits = self._predict(maps, rois)
+        losses = self.box_predictor.losses(predictions, rois)
+        losses |= self.crowd_loss.of_rois(self.box_predictor, predictions, rois, targets)
+        if self.part_pooling is not None and part_logits is not None:
+            occlusion = self.part_pooling.loss(part_logits, rois, self.num_classes)
+            losses["loss_occ"] = self.occlusion_weight * occlusion
+        return losses
+
+    @torch.no_grad()
+    def _hardest(self, maps: list[Tensor], rois: list[Instances], count: int) -> list[Instances]:
+        """OHEM (Shrivastava et al., arXiv 1604.03540): each image's RoIs of highest class plus box loss."""
+        (logits, deltas), _ = self._predict(maps, rois)
+        # Autocast would reuse the weights it has just cast, which carry no gradient.
+        torch.clear_autocast_cache()
+        classes = torch.cat([each.gt_classes for each in rois])
+        boxes = torch.cat([each.proposal_boxes.tensor for each in rois])
+        # In an image without people, a RoI stands in for its target.
+        people = torch.cat([each.get_fields().get("gt_boxes", each.proposal_boxes).tensor for each in rois])
+        box_loss = F.smooth_l1_loss(
+            of_class(deltas.float(), classes),
+            encode(self.box_predictor.box2box_transform, boxes, people),
+            beta=self.box_predictor.smooth_l1_beta,
+            reduction="none",
+        ).sum(dim=1)
+        loss = F.cross_entropy(logits, classes, reduction="none") + box_loss * (classes != self.num_classes)
+        per_image = zip(rois, loss.split([len(each) for each in rois]), strict=True)
+        return [each[losses.topk(min(count, len(each))).indices] for each, losses in per_image]
+
+    def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
+        (logits, deltas), part_logits = self._predict(self.maps(features, self.box_in_features), proposals)
+        predictions = (logits.float(), deltas)
+        boxes = self.box_predictor.predict_boxes(predictions, proposals)
+        scores = self.box_predictor.predict_probs(predictions, proposals)
+        fields: list[dict[str, Tensor]] = [{}] * len(proposals)
+        if part_logits is not None:
+            by_image = visibility(part_logits).split([len(each) for each in proposals])
+            fields = [{"part_scores": each} for each in by_image]
+        return [
+            self.image_candidates(boxes[image], scores[image], each.image_size, **fields[image])
+            for image, each in enumerate(proposals)
+        ]
