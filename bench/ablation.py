@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import yaml
 from tqdm import tqdm
 
 from reploss.engine import launch, load_config, train_detector
@@ -44,12 +45,13 @@ def _words(options: dict[str, object]) -> list[str]:
 
 def claim(run: Run) -> None:
     """Checks a run's settings, and that its folder holds no work that was done under others."""
-    settings, start = (
-        load_config(run.config, _words(run.options)).dump(),
-        f"# starts from: {run.start is not None}\n",
-    )
-    record = run.folder / "settings.yaml"
-    if record.exists() and not (load_config(record).dump() == settings and read_text(record).endswith(start)):
+    settings = load_config(run.config, _words(run.options)).dump()
+    record, start = run.folder / "settings.yaml", f"# starts from: {run.start is not None}\n"
+    # Loading the record gives it the keys that have been added since.
+    if record.exists() and not (
+        yaml.safe_load(load_config(record).dump()) == yaml.safe_load(settings)
+        and read_text(record).endswith(start)
+    ):
         raise UserError(
             f"{run.folder} was trained with other settings; rename the arm, or choose another --out"
         )

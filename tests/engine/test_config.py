@@ -102,7 +102,7 @@ def test_a_users_own_keys_are_loaded_and_the_saved_config_opens_without_them(tmp
     cfg = load_config(tmp_path / "own.yaml", ["SEED", 4], add_keys)
     assert (cfg.MODEL.MINE.WIDTH, cfg.SEED) == (3, 4)
     save_config(cfg, tmp_path)
-    assert load_saved_config(tmp_path / "config.yaml").dump() == cfg.dump()
+    assert yaml.safe_load(load_saved_config(tmp_path / "config.yaml").dump()) == yaml.safe_load(cfg.dump())
 
 
 @pytest.mark.parametrize(("is_native", "expected"), [(True, torch.bfloat16), (False, torch.float16)])

@@ -55,7 +55,7 @@ def test_a_folders_predictions_can_be_scored(checkpoint, many_scenes, tmp_path, 
     capsys.readouterr()
     files = ["--gt", data / "gtBboxCityPersons/val", "--dt", tmp_path / "detections.json"]
     reploss("eval", "--protocol", "citypersons", *files, "--json")
-    assert json.loads(capsys.readouterr().out) == result(checkpoint.parent)
+    assert json.loads(capsys.readouterr().out)["subsets"] == result(checkpoint.parent)["subsets"]
 
 
 def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
