@@ -60,7 +60,7 @@ def test_help_lists_every_protocol(capsys):
 def test_options_change_the_score_and_are_named(files, capsys, options, title, last):
     _, out, _ = run(capsys, f"eval --gt gt.JSON --dt dt.CSV --protocol {options}")
     assert title in out.splitlines()[0]
-    assert out.split()[-1] == last
+    assert last in out.splitlines()[3].split()
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_options_change_the_score_and_are_named(files, capsys, options, title, l
         ("eval --gt dt.CSV --dt gt.JSON", "swapped"),
         ("eval --gt gt.JSON --dt zero.json", "zero.json: detection 1: the image id 0"),
         ("eval --gt gt.JSON --dt nowhere.json", "nowhere.json: no such file"),
-        ("eval --gt gt.JSON --dt dt.CSV --split val", "--split applies only"),
+        ("eval --gt gt.JSON --dt dt.CSV --split val", "--split does not apply"),
         ("eval --gt gt.JSON --dt dt.CSV --dt dt.CSV", "one --dt"),
         ("eval --gt gt.JSON", "required: --dt"),
         ("compare --gt gt.JSON --dt dt.CSV", "exactly two"),

@@ -132,14 +132,13 @@ def test_results_that_do_not_fit_are_refused(tmp_path, two_videos, files, messag
     for name, text in files.items():
         write(tmp_path / f"dt/set06/{name}.txt", text)
     with pytest.raises(UserError, match=message):
-        read_detections(tmp_path / "dt", two_videos)
+        evaluate(two_videos, read_detections(tmp_path / "dt", two_videos))
 
 
 def test_the_wrong_folder_or_one_video_is_refused(tmp_path, two_videos):
     file = write(tmp_path / "dt/set06/V000.txt", "1 1 1 4 9 1")
     with pytest.raises(UserError, match="one video's results"):
         read_detections(file, two_videos)
-    with pytest.raises(UserError, match="swapped"):
+    with pytest.raises(UserError, match="looks like Caltech's results"):
         read_annotations(tmp_path / "dt", "caltech")
-    with pytest.raises(UserError, match="go with the caltech protocol"):
-        read_annotations(tmp_path / "gt", "caltech_new")
+    assert read_annotations(tmp_path / "gt", "caltech_new").format == "caltech"

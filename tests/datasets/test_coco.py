@@ -48,7 +48,7 @@ def test_people_are_scored_among_other_classes(tmp_path):
     annotations = read_coco(write(tmp_path / "gt.json", data))
     detections = Detections([1, 1, 1, 1], [F, B, B, A], [4, 3, 2, 1], [1, 1, 2, 1])
     # The mask excuses a detection; a crowd of cars does not, and the detected car plays no part.
-    assert evaluate(annotations, detections).subsets["reasonable"].curve.is_hit.tolist() == [False, True]
+    assert evaluate(annotations, detections).subsets["all"].curve.is_hit.tolist() == [False, True]
     assert evaluate(annotations, detections, "voc", classes=["Car"]).subsets["all"].ap == 100
 
 
@@ -77,13 +77,13 @@ def test_an_image_id_may_be_spelled_in_several_ways(tmp_path, image_id):
         ([result(), result((1, 1, -2, 2))], "detection 2: .*negative"),
         ([result((1, 1, 2e7, 2))], "detection 1: .*past the limit"),
         ([result((1, 1, 2))], r"length 4.*\[0\]\.bbox"),
-        ([{"image_id": 1, "bbox": A}], r"`score`.*\[0\]"),
+        ([{"image_id": 1, "bbox": A}], "have image_id, bbox, but no score"),
         ([result(), result(category_id=None)], "detection 2: no category_id"),
-        ([result(category_id=10**400)], r"\[0\]\.category_id"),
+        ([result(category_id=10**400)], "detection 1: the category id"),
         (json.dumps([result()] * 3)[:-30], "truncated"),
         ("", "truncated"),
         ('[{"x":' + "[" * 200_000, "nested too deeply"),
-        (coco(), "swapped"),
+        (coco(), "Expected `array`"),
         (json.dumps([result()]).encode("utf-16"), "save the file as UTF-8"),
     ],
     ids=lambda value: str(value)[:20],
@@ -101,7 +101,7 @@ def test_bad_results_are_refused(tmp_path, content, message):
         (coco([A, (1, 1, 2, -2)]), "annotation 2: .*negative"),
         (coco([], images=0), "no images"),
         (coco() | {"images": [{"id": 1}, {"id": 1}]}, "the image 1 is listed more than once"),
-        ([result()], "swapped"),
+        ([result()], "Expected `object`"),
     ],
 )
 def test_bad_annotations_are_refused(tmp_path, content, message):

@@ -38,10 +38,10 @@ def test_other_detections_need_the_images(tmp_path):
     assert evaluate(with_image_sizes(annotations, tmp_path), detections, "crowdhuman").subsets["all"].mr == 0
 
 
-def test_an_empty_file_misses_everyone(tmp_path):
+def test_an_empty_list_misses_everyone(tmp_path):
     annotations = read_crowdhuman(write(tmp_path / "gt.odgt", TRUTH))
     scores = evaluate(
-        annotations, read_detections(write(tmp_path / "dt.odgt", ""), annotations), "crowdhuman"
+        annotations, read_detections(write(tmp_path / "dt.odgt", "[]"), annotations), "crowdhuman"
     )
     assert (scores.subsets["all"].mr, scores.subsets["all"].ap, scores.subsets["all"].ji) == (100, 0, 0)
 
@@ -52,7 +52,7 @@ def test_an_empty_file_misses_everyone(tmp_path):
         (odgt(FOUND), "no line for the image '2,b'"),
         (odgt(NOTHING, FOUND)[:-9], "line 2: .*truncated"),
         (odgt(FOUND, NOTHING, FOUND), "line 3: a second line"),
-        (TRUTH, "line 1: no dtboxes; are --gt and --dt swapped"),
+        (TRUTH, "looks like CrowdHuman's annotations"),
         (
             odgt(NOTHING, {**FOUND, "dtboxes": [{"box": b, "score": 1} for b in (A, (1, 1, -2, 2))]}),
             "line 2, box 2",
@@ -62,4 +62,4 @@ def test_an_empty_file_misses_everyone(tmp_path):
 def test_bad_detections_are_refused(tmp_path, text, message):
     annotations = read_crowdhuman(write(tmp_path / "gt.odgt", TRUTH))
     with pytest.raises(UserError, match=rf"dt\.odgt: {message}"):
-        read_detections(write(tmp_path / "dt.odgt", text), annotations)
+        evaluate(annotations, read_detections(write(tmp_path / "dt.odgt", text), annotations))

@@ -2,7 +2,7 @@ import pytest
 
 from reploss.datasets import read_coco, read_text_detections
 from reploss.errors import UserError
-from reploss.metrics.linking import link_images
+from reploss.metrics.linking.images import link_images
 from tests.datasets.samples import coco, write
 
 CLEAN = "1 10.5 20 30 40 0.9\n2 -1 2 3 4 -0.5\n"
@@ -38,7 +38,7 @@ def test_rows_as_people_save_them(tmp_path, text):
     detections = read_text_detections(write(tmp_path / "mes résultats.txt", text))
     assert detections.boxes.tolist() == [[10.5, 20, 30, 40], [-1, 2, 3, 4]]
     assert detections.scores.tolist() == [0.9, -0.5]
-    assert link_images(read_coco(write(tmp_path / "gt.json", coco())), detections).tolist() == [0, 1]
+    assert link_images(read_coco(write(tmp_path / "gt.json", coco())), detections, "id")[0].tolist() == [0, 1]
 
 
 def test_image_ids_may_hold_commas_and_hashes(tmp_path):
@@ -61,7 +61,7 @@ def test_a_file_without_rows_has_no_detections(tmp_path, text):
         (CLEAN + "3 1 2 3 4 inf\n", "line 3: the score is inf"),
         ("1 NA NA NA NA NA\n" + CLEAN, "line 1: the x 'NA' is not a number"),
         (COMMAS + "3,1,,2,3,4\n", "line 3: the y '' is not a number"),
-        ("image,cx,cy,w,h,score\n" + COMMAS, "line 1: the header must name"),
+        ("image,u,v,w,h,score\n" + COMMAS, "line 1: the header must name"),
         ("image,score,a,b,c,d\n" + COMMAS, "line 1: the header must name"),
         ("this file is not found on the server\n", "line 1: "),
     ],

@@ -51,8 +51,8 @@ def test_comp4_and_coco_results_mean_the_same_pixels(tmp_path, stem, number):
 def test_a_missing_class_is_refused_unless_classes_are_chosen(tmp_path):
     annotations = dataset(tmp_path)
     file = write(tmp_path / "dt/comp4_det_test_person.txt", "000007 0.9 11 21 50 120\n")
-    with pytest.raises(UserError, match=r"no comp4_det_test_dog\.txt.*--classes"):
-        read_detections(file.parent, annotations)
+    with pytest.raises(UserError, match=r"no comp4_det_test_dog\.txt.*`classes`"):
+        evaluate(annotations, read_detections(file.parent, annotations))
     detections = read_detections(file, annotations, ["person"])
     assert evaluate(annotations, detections, "voc", classes=["person"]).subsets["all"].ap == 100
 
@@ -60,7 +60,7 @@ def test_a_missing_class_is_refused_unless_classes_are_chosen(tmp_path):
 def test_a_one_class_detectors_category_is_not_taken_for_aeroplanes(tmp_path):
     annotations = dataset(tmp_path, objects=[PERSON])
     detections = read_detections(write(tmp_path / "dt.json", [result(image_id=7)]), annotations)
-    with pytest.raises(UserError, match=r"category id 1 matches nothing.*15 \(person\)"):
+    with pytest.raises(UserError, match=r"no category id that is scored.*15 \(person\)"):
         evaluate(annotations, detections, "voc")
 
 

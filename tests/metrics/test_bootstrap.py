@@ -75,7 +75,9 @@ def test_reweighting_equals_rescoring_on_real_data(citypersons):
 
 def test_a_resample_may_skip_the_image_that_heads_the_ranking():
     annotations = Annotations.from_arrays([1, 2], [1], [A], visible_boxes=[A])
-    evaluation = evaluate(annotations, Detections([1] * 9 + [2], [F] * 9 + [A], range(10, 0, -1)))
+    evaluation = evaluate(
+        annotations, Detections([1] * 9 + [2], [F] * 9 + [A], range(10, 0, -1)), "citypersons"
+    )
     reweighting = Reweighting(evaluation.subsets["all"], evaluation.protocol)
     assert [reweighting.scores(np.array(weights)) for weights in ([0, 2], [1, 1], [2, 0])] == [
         {"mr": 0},
@@ -150,7 +152,13 @@ def test_a_comparison_says_how_it_was_resampled():
 def finding(found, images):
     """One person an image, of whom the first are found."""
     annotations = Annotations.from_arrays(range(images), range(images), [A] * images)
-    return evaluate(annotations, Detections(range(found), [A] * found, [1] * found), subsets=["height=0:"])
+    return evaluate(
+        annotations,
+        Detections(range(found), [A] * found, [1] * found),
+        "citypersons",
+        ["height=0:"],
+        check=False,
+    )
 
 
 def test_a_collapse_to_zero_is_no_bound():

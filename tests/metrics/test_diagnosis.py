@@ -26,7 +26,7 @@ def hand_built(fppi, visibility=(1, 0.7, 0.89, 0.9, 0.7, 1)):
         range(10), [0] * 6, BOXES, ignore=[0] * 5 + [1], visibility=visibility
     )
     evaluation = evaluate(
-        annotations, Detections([0] * 8, *zip(*DETECTIONS, strict=True)), subsets=["height=50:"]
+        annotations, Detections([0] * 8, *zip(*DETECTIONS, strict=True)), "citypersons", ["height=50:"]
     )
     return diagnose(evaluation.subsets["height=50:"].matches[0], evaluation.protocol, fppi).to_dict()
 

@@ -109,7 +109,8 @@ def test_overlaps_do_not_depend_on_the_batch_size(monkeypatch):
     assert evaluate(*scene).to_dict() == whole
 
 
-def test_too_many_overlapping_boxes_are_refused():
-    annotations = Annotations.from_arrays([1], [0] * 30_000, [A] * 30_000)
-    with pytest.raises(UserError, match="900,000,000 pairs"):
-        evaluate(annotations, Detections([1] * 30_000, [A] * 30_000, [1] * 30_000), "voc")
+@pytest.mark.parametrize(("count", "message"), [(30_000, "900,000,000 pairs"), (6000, "limit of 5,000,000")])
+def test_too_many_overlapping_boxes_are_refused(count, message):
+    annotations = Annotations.from_arrays([1], [0] * count, [A] * count)
+    with pytest.raises(UserError, match=message):
+        evaluate(annotations, Detections([1] * count, [A] * count, [1] * count), check=False)

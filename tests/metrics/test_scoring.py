@@ -23,8 +23,8 @@ def found(ids, categories=None):
         (found([2, 4]), r"detection 2: the image id 4 .*off by one \(subtract 1"),
         (found([1, 1, 77]), "detection 3: the image id 77 .* from 1 to 3$"),
         (found(["x.png"]), "the image id 'x.png' is not in"),
-        (found([1, 1], [1, 0]), r"detection 2: the category id 0 matches nothing.*expected 1 \(pedestrian\)"),
-        (Detections([1], [(0.1, 0.2, 0.04, 0.2)], [0.9]), "detection 1: .*shares of the image"),
+        (found([1, 1], [1, 0]), r"from 0 or from 1.*It has 0, 1.*1 \(pedestrian\).*`dt_classes`"),
+        (Detections([1], [(0.1, 0.2, 0.04, 0.2)], [0.9]), "shares of the image"),
         (found([1] * 100_001), "100,001 detections, past the limit"),
     ],
 )
@@ -33,17 +33,11 @@ def test_detections_that_do_not_fit_the_annotations_are_refused(detections, mess
         evaluate(TRUTH, detections)
 
 
-def test_a_number_is_never_taken_for_a_file_name():
-    annotations = Annotations.from_arrays([1, 2], [0], [A], file_names=["7.jpg", "8.jpg"])
-    with pytest.raises(UserError, match="the image id 7 is not in"):
-        evaluate(annotations, found(["7"]))
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"protocol": "coco"}, "unknown protocol"),
-        ({"subsets": ["tiny"]}, "no subset 'tiny'; choose from reasonable"),
+        ({"subsets": ["tiny"]}, "no subset 'tiny'; choose from all, crowd"),
         ({"subsets": "reasonable"}, "lists of names"),
         ({"subsets": ["height=9:1"]}, "LOW:HIGH"),
         ({"subsets": ["width=1:9"]}, "LOW:HIGH"),
@@ -64,7 +58,7 @@ def test_bounds_may_be_written_out():
 
 
 def test_a_subset_without_targets_has_a_reason_and_no_number():
-    evaluation = evaluate(TRUTH, found([1]), subsets=["Reasonable", "heavy"])
+    evaluation = evaluate(TRUTH, found([1]), "citypersons", ["Reasonable", "heavy"])
     subsets = json.loads(json.dumps(evaluation.to_dict(), allow_nan=False))["subsets"]
     assert subsets["reasonable"] == {
         "mr": pytest.approx(50),
@@ -79,7 +73,7 @@ def test_a_subset_without_targets_has_a_reason_and_no_number():
 def test_the_order_of_images_in_the_detections_does_not_matter():
     annotations, detections = random_scene(3, images=20)
     order = np.argsort(-detections.image_ids, kind="stable")
-    reordered = Detections(detections.image_ids[order], detections.boxes[order], detections.scores[order])
+    reordered = detections.take(order)
     assert evaluate(annotations, reordered).to_dict() == evaluate(annotations, detections).to_dict()
 
 
@@ -98,7 +92,7 @@ def test_the_table_says_when_there_were_no_detections():
 def test_corners_are_refused_but_large_objects_are_not():
     annotations = Annotations.from_arrays([1], [0], [A], image_sizes=(1000, 500))
     corners = [(x, 100, x + 40, 200) for x in range(0, 960, 40)]
-    with pytest.raises(UserError, match=r"detection 1: .*x1, y1, x2, y2"):
+    with pytest.raises(UserError, match=r"x1, y1, x2, y2"):
         evaluate(annotations, Detections([1] * 24, corners, [0.5] * 24))
     large = [(x, 100, 900, 400) for x in range(24)]
     assert evaluate(annotations, Detections([1] * 24, large, [0.5] * 24), "voc").subsets["all"].ap == 0

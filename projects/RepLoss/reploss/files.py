@@ -31,6 +31,15 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
 
 
+def read_start(path: Path, size: int = 2**14) -> str:
+    """The first bytes of a file as text, to recognise it by."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size).decode("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+
+
 def files_in(folder: Path, suffix: str | tuple[str, ...], depth: int = 0) -> list[Path]:
     """Sorted files with this suffix in either letter case, down to `depth` folders below.
 

@@ -9,7 +9,7 @@ from reploss.metrics import format_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_scoring_options(parser, "detections: a COCO results list, text rows, or the benchmark's own format")
+    add_scoring_options(parser, "detections: COCO JSON, text rows, YOLO, MOTChallenge or a benchmark's own")
     parser.add_argument("--json", action="store_true", help="print unrounded scores as JSON")
 
 

@@ -1,23 +1,20 @@
-"""Caltech's original and new annotations, and ETH's and INRIA's."""
+"""Caltech's original annotations, and ETH's and INRIA's."""
 
-import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from reploss.datasets.caltech_layout import Split, find_videos, get_split, parse_frame
-from reploss.datasets.coco import read_coco
+from reploss.datasets.caltech_layout import find_videos, get_split
+from reploss.datasets.caltech_results import holds_results, read_results
 from reploss.datasets.matfile import open_mat
+from reploss.datasets.source import Format, NoSuchSplitError, Reader, Source
 from reploss.datasets.structures import Annotations, Floats, visible_share
-from reploss.errors import UserError
-from reploss.files import PathLike, files_in, read_text
+from reploss.files import PathLike
 
-_LABELS = ("person", "person?", "people", "ignore")  # The toolbox drops every other label.
-_BBGT_COLUMNS = {0: 10, 1: 10, 2: 11, 3: 12}
+LABELS = ("person", "person?", "people", "ignore")  # The toolbox drops every other label.
 
 
 def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
@@ -29,25 +26,25 @@ def read_caltech(folder: PathLike, split: str = "test") -> Annotations:
     folder, frames = Path(folder), get_split(split)
     videos = {video: path for video, path in find_videos(folder, ".vbb").items() if video[0] in frames.sets}
     if not videos:
-        raise UserError(
+        raise NoSuchSplitError(
             f"{folder}: no setNN/VNNN.vbb files of the {split} split (sets {frames.sets[0]:02d} to "
-            f"{frames.sets[-1]:02d}); annotations of one text file a frame go with the caltech_new protocol"
+            f"{frames.sets[-1]:02d}); choose another with `split`"
         )
     names: list[str] = []
     image_index, labels, boxes = [], [], []
     for video, path in videos.items():
         for frame, objects in _read_vbb(path, frames.step).items():
             for label, box, visible_box in objects:
-                if label in _LABELS:
+                if label in LABELS:
                     boxes.append((box, visible_box))
                     labels.append(label)
                     image_index.append(len(names))
             names.append(frames.file_name(video, frame))
     full, visible = np.array(boxes).reshape(-1, 2, 4).swapaxes(0, 1)
     unoccluded = ~visible.any(axis=1)
-    return _assemble(
+    return assemble(
         folder,
-        frames,
+        split,
         names,
         image_index,
         full,
@@ -77,78 +74,9 @@ def _read_vbb(path: Path, step: int) -> dict[int, list[tuple[str, Floats, Floats
     return objects
 
 
-def read_caltech_new(path: PathLike, split: str = "test") -> Annotations:
-    """The "new" annotations: a folder of `set06_V000_I00029.txt` files, or their COCO-style conversion.
-
-    Ids and file names are as for `read_caltech`; a JSON file keeps its own ids and all its images.
-    """
-    path, frames = Path(path), get_split(split)
-    if not path.is_dir():
-        annotations = read_coco(path)
-        parsed = [(name, parse_frame(name)) for name in annotations.file_names]
-        return replace(annotations, file_names=[frames.file_name(*at) if at else name for name, at in parsed])
-    files = sorted(
-        (at, file)
-        for file in files_in(path, ".txt", depth=2)
-        if (at := parse_frame(file.as_posix())) and at[0][0] in frames.sets and not (at[1] + 1) % frames.step
-    )
-    if not files:
-        raise UserError(
-            f"{path}: no files of the {split} split named like set{frames.sets[0]:02d}_V000_I00029.txt; "
-            ".vbb annotations go with the caltech protocol"
-        )
-    for (at, file), (next_at, next_file) in pairwise(files):
-        if at == next_at:
-            raise UserError(f"{file} and {next_file} annotate the same frame; name one folder")
-    tables = [_read_bbgt(file) for _, file in files]
-    rows = np.array([row for table in tables for row in table]).reshape(-1, 10)
-    rows = np.trunc(rows + np.copysign(0.5, rows))  # The script reads integers, which MATLAB rounds so.
-    full, visible = rows[:, :4], rows[:, 5:9]
-    unoccluded = (rows[:, 4] == 0) | ~visible.any(axis=1)
-    hidden = ~unoccluded & (visible == full).all(axis=1)
-    return _assemble(
-        path,
-        frames,
-        [frames.file_name(*at) for at, _ in files],
-        [position for position, table in enumerate(tables) for _ in table],
-        full,
-        visible_boxes=np.select([unoccluded[:, None], hidden[:, None]], [full, np.nan], visible),
-        visibility=np.select([unoccluded, hidden], [1, 0], visible_share(full, visible)),
-        ignore=(rows[:, 9] != 0).tolist(),
-    )
-
-
-def _read_bbgt(path: Path) -> list[list[float]]:
-    """Rows of box, occluded, visible box and ignore."""
-    rows, columns = [], None
-    for number, line in enumerate(read_text(path).lower().splitlines(), 1):
-        fields = line.replace(",", " ").split()
-        if not fields:
-            continue
-        if fields[0].startswith(("%", "#")):
-            if version := re.search(r"version\s*=\s*([0-3])\b", line):
-                columns = _BBGT_COLUMNS[int(version[1])]
-            continue
-        if len(fields) not in ([columns] if columns else _BBGT_COLUMNS.values()):
-            raise UserError(f"{path}: line {number}: {len(fields)} values, expected {columns or 12} (bbGt)")
-        try:
-            *geometry, ignore, angle = [*map(float, fields[1:]), 0.0, 0.0][:11]
-        except ValueError as error:
-            raise UserError(f"{path}: line {number}: {error}") from None
-        if not all(map(math.isfinite, (*geometry, ignore))) or min(geometry[2:4]) < 0:
-            raise UserError(f"{path}: line {number}: a value is not finite, or a size is negative")
-        if angle:
-            raise UserError(f"{path}: line {number}: rotated boxes are not supported")
-        if fields[0] in _LABELS:
-            rows.append([*geometry, ignore or fields[0] == "ignore"])
-    if not rows and columns is None:
-        raise UserError(f"{path}: line 1: expected '% bbGt version=3'; is the file cut short?")
-    return rows
-
-
-def _assemble(
+def assemble(
     source: Path,
-    frames: Split,
+    split: str,
     names: Sequence[str],
     image_index: Sequence[int],
     boxes: Floats,
@@ -157,15 +85,38 @@ def _assemble(
     visibility: Floats,
     ignore: Sequence[bool],
 ) -> Annotations:
-    return Annotations.from_arrays(
+    frames = get_split(split)
+    annotations = Annotations.from_arrays(
         range(1, len(names) + 1),
         image_index,
         boxes,
+        box_format="xywh",
         visible_boxes=visible_boxes,
         visibility=visibility,
         ignore=ignore,
         file_names=names,
         image_sizes=frames.image_size,
+        sequences=None if frames.protocol == "inria" else [name.rpartition("/")[0] for name in names],
         source=str(source),
         place=lambda row: f"{source}: frame {names[image_index[row]].rpartition('.')[0]}",
     )
+    folders = (folder / "images" for folder in (source, source.absolute().parent))
+    images = next((folder for folder in folders if folder.is_dir()), None)
+    return replace(annotations, format="caltech", protocol=frames.protocol, split=split, image_folder=images)
+
+
+def _read_truth(source: Source) -> Annotations:
+    split = source.split or ("eth" if source.protocol == "eth" else "test")
+    if source.protocol == "inria" and split in ("train", "test"):
+        split = f"inria_{split}"
+    return read_caltech(source.path, split)
+
+
+FORMAT = Format(
+    Reader(
+        "Caltech's .vbb annotations",
+        lambda source: source.path.is_dir() and find_videos(source.path, ".vbb"),
+        _read_truth,
+    ),
+    Reader("Caltech's results, a file for each video", holds_results, read_results),
+)

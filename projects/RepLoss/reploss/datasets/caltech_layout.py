@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from reploss.datasets.source import NoSuchSplitError
 from reploss.errors import UserError
 from reploss.files import files_in
 
@@ -12,34 +13,35 @@ Video = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Split:
+class CaltechSplit:
     """Which sets belong to a split, and which of their frames: step - 1, 2 step - 1, ..., from 0."""
 
     sets: range
     step: int
     suffix: str = ".jpg"
     image_size: tuple[int, int] = (640, 480)
+    protocol: str = "caltech"
 
     def file_name(self, video: Video, frame: int) -> str:
         return f"{video_name(video)}/I{frame:05d}{self.suffix}"
 
 
 CALTECH_SPLITS = {
-    "train": Split(range(6), 30),
-    "train10x": Split(range(6), 3),
-    "test": Split(range(6, 11), 30),
-    "eth": Split(range(3), 1, ".png"),
-    "inria_train": Split(range(1), 1, ".png", (0, 0)),
-    "inria_test": Split(range(1, 2), 1, ".png", (0, 0)),
+    "train": CaltechSplit(range(6), 30),
+    "train10x": CaltechSplit(range(6), 3),
+    "test": CaltechSplit(range(6, 11), 30),
+    "eth": CaltechSplit(range(3), 1, ".png", protocol="eth"),
+    "inria_train": CaltechSplit(range(1), 1, ".png", (0, 0), "inria"),
+    "inria_test": CaltechSplit(range(1, 2), 1, ".png", (0, 0), "inria"),
 }
 
 _VIDEO = re.compile(r"set(\d+)/v(\d+)", re.IGNORECASE)
 _FRAME = re.compile(r"set(\d+)[/_]v(\d+)[/_]i?(\d+)(\.\w+)*$", re.IGNORECASE)
 
 
-def get_split(name: str) -> Split:
+def get_split(name: str) -> CaltechSplit:
     if name not in CALTECH_SPLITS:
-        raise UserError(f"unknown split {name!r}; choose from {', '.join(CALTECH_SPLITS)}")
+        raise NoSuchSplitError(f"unknown split {name!r}; choose from {', '.join(CALTECH_SPLITS)}")
     return CALTECH_SPLITS[name]
 
 

@@ -1,5 +1,6 @@
 """CityPersons annotations, from each of the three forms that they are published in."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 from reploss.datasets.coco import read_coco
 from reploss.datasets.jsonfile import Box, Pixels, decode
 from reploss.datasets.matfile import open_mat
+from reploss.datasets.source import Format, Reader, Source
 from reploss.datasets.structures import Annotations, Floats
 from reploss.errors import UserError
 from reploss.files import PathLike, files_in, read_text
@@ -44,10 +46,14 @@ def read_citypersons(path: PathLike) -> Annotations:
     path = Path(path)
     if path.is_dir():
         return _read_folder(path)
-    if path.suffix.lower() == ".mat":
+    if _is_mat(Source(path)):
         return _read_mat(path)
     annotations = read_coco(path)
-    return replace(annotations, file_names=[_in_city_folder(name) for name in annotations.file_names])
+    names = [_in_city_folder(name) for name in annotations.file_names]
+    folder = annotations.image_folder if names == annotations.file_names else _image_folder(path, names[0])
+    return replace(
+        annotations, file_names=names, format="citypersons", protocol="citypersons", image_folder=folder
+    )
 
 
 def list_citypersons_images(folder: PathLike) -> Annotations:
@@ -63,6 +69,17 @@ def list_citypersons_images(folder: PathLike) -> Annotations:
 def _in_city_folder(name: str) -> str:
     match = _CITYSCAPES_NAME.fullmatch(name)
     return f"{match[1]}/{name}" if match else name
+
+
+def _image_folder(path: Path, file_name: str) -> Path | None:
+    """The split of `leftImg8bit`, beside or a little above the annotations, that has this image."""
+    splits = (split for root in path.absolute().parents[:2] for split in root.glob("leftImg8bit/*"))
+    return next((split for split in splits if os.path.isfile(split / file_name)), None)  # noqa: PTH113
+
+
+def _is_mat(source: Source) -> bool:
+    suffix = source.path.suffix.lower()
+    return suffix == ".mat" or (source.start.startswith("MATLAB") and suffix != ".vbb")
 
 
 def _read_mat(path: Path) -> Annotations:
@@ -109,10 +126,11 @@ def _assemble(
     ordered = [tables[position].reshape(-1, 10) for position in order]
     rows = np.concatenate([np.zeros((0, 10)), *ordered])
     image_index = np.repeat(np.arange(len(order)), [len(table) for table in ordered])
-    return Annotations.from_arrays(
+    annotations = Annotations.from_arrays(
         range(1, len(order) + 1),
         image_index,
         rows[:, 1:5],
+        box_format="xywh",
         visible_boxes=rows[:, 6:10],
         ignore=rows[:, 0] != _PEDESTRIAN,
         is_region=np.isin(rows[:, 0], (_IGNORE, _GROUP)),
@@ -121,3 +139,18 @@ def _assemble(
         source=str(source),
         place=lambda row: f"{source}: {names[order[image_index[row]]]}",
     )
+    return replace(
+        annotations,
+        format="citypersons",
+        protocol="citypersons",
+        image_folder=_image_folder(source, names[0]),
+    )
+
+
+def _recognises(source: Source) -> bool:
+    if source.path.is_dir():
+        return any(Source(file).has_key("objects") for file in source.files(".json", depth=2)[:20])
+    return _is_mat(source) or (source.has_key("vis_ratio") and source.has_key("images"))
+
+
+FORMAT = Format(Reader("CityPersons' annotations", _recognises, lambda source: read_citypersons(source.path)))

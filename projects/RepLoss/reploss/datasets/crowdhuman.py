@@ -1,14 +1,16 @@
 """CrowdHuman's .odgt files: one JSON record a line, for annotations and for detections."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
+from reploss.datasets.fields import MAX_FIELDS, class_columns
 from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode
-from reploss.datasets.structures import Annotations, Detections, ImageId, Place
+from reploss.datasets.source import Format, Reader, Source
+from reploss.datasets.structures import Annotations, Detections, Place
 from reploss.errors import UserError
 from reploss.files import PathLike, read_text
 
@@ -27,20 +29,28 @@ class _Truth(msgspec.Struct, gc=False):
 class _Detection(msgspec.Struct, gc=False):
     box: Box
     score: float
+    tag: int | str | None = None
+
+
+class _PlainDetection(_Detection, forbid_unknown_fields=True):
+    pass
 
 
 class _Record(msgspec.Struct):
     id: int | str = msgspec.field(name="ID")
-    width: Pixels = 0
-    height: Pixels = 0
+    width: Pixels | None = 0
+    height: Pixels | None = 0
 
 
 class _TruthRecord(_Record):
     gtboxes: list[_Truth] | None = None
 
 
-class _DetectionRecord(_Record):
-    dtboxes: list[_Detection] | None = None
+D = TypeVar("D")
+
+
+class _DetectionRecord(_Record, Generic[D]):
+    dtboxes: list[D] | None = None
 
 
 R = TypeVar("R", bound=_Record)
@@ -55,7 +65,7 @@ def _read_records(path: PathLike, kind: type[R], key: str) -> tuple[list[R], lis
     for number, line in lines:
         record = decode(line, kind, f"{path}: line {number}")
         if getattr(record, key) is None:
-            raise UserError(f"{path}: line {number}: no {key}; are --gt and --dt swapped?")
+            raise UserError(f"{path}: line {number}: no {key}")
         if record.id in seen:
             raise UserError(f"{path}: line {number}: a second line for the image {record.id!r}")
         seen.add(record.id)
@@ -78,38 +88,71 @@ def read_crowdhuman(path: PathLike) -> Annotations:
     """
     records, counts, place = _read_records(path, _TruthRecord, "gtboxes")
     rows = [row for record in records for row in record.gtboxes or ()]
-    return Annotations.from_arrays(
+    annotations = Annotations.from_arrays(
         [record.id for record in records],
         np.repeat(np.arange(len(records)), counts),
         box_array([row.fbox for row in rows]),
+        box_format="xywh",
         visible_boxes=box_array(
             [row.vbox if row.vbox and min(row.vbox[2:]) >= 0 else NO_BOX for row in rows]
         ),
         ignore=[row.tag.strip().lower() != "person" or bool(row.extra and row.extra.ignore) for row in rows],
         class_names=("person",),
         file_names=[f"{record.id}.jpg" for record in records],
-        image_sizes=[(record.width, record.height) for record in records],
+        image_sizes=[(record.width or 0, record.height or 0) for record in records],
         source=str(path),
         place=place,
     )
+    images = Path(path).parent / "Images"
+    return replace(
+        annotations,
+        format="crowdhuman",
+        protocol="crowdhuman",
+        image_folder=images if images.is_dir() else None,
+    )
 
 
-def read_crowdhuman_results(path: PathLike, image_ids: Sequence[ImageId] = ()) -> Detections:
-    """Lines of `ID`, `width`, `height` and `dtboxes`. If there are any, each of `image_ids` needs one."""
-    records, counts, place = _read_records(path, _DetectionRecord, "dtboxes")
+def read_crowdhuman_results(path: PathLike) -> Detections:
+    """Lines of `ID`, `width`, `height` and `dtboxes`, whose `tag` is the class."""
+    return _read_detections(Source(Path(path))).noting(source=str(path), format="crowdhuman")
+
+
+def _read_detections(source: Source) -> Detections:
+    others: dict[str, Any] = {}
+    records: list[_DetectionRecord[Any]]
+    try:
+        records, counts, place = _read_records(source.path, _DetectionRecord[_PlainDetection], "dtboxes")
+    except UserError:  # Perhaps a box has further fields, and one of those may be its class.
+        records, counts, place = _read_records(source.path, _DetectionRecord[_Detection], "dtboxes")
+        untyped = _read_records(source.path, _DetectionRecord[dict[str, Any]], "dtboxes")[0]
+        loose = [row for record in untyped for row in record.dtboxes or ()]
+        keys = list(dict.fromkeys(key for row in loose for key in row if key not in ("box", "score")))
+        others = {key: [row.get(key) for row in loose] for key in keys[:MAX_FIELDS]}
     rows = [row for record in records for row in record.dtboxes or ()]
-    ids = [record.id for record in records]
-    present, expected = set(map(str, ids)), list(map(str, image_ids))
-    if present and present < set(expected):
-        missing = next(image_id for image_id in expected if image_id not in present)
-        raise UserError(
-            f"{path}: no line for the image {missing!r} ({len(ids):,} of {len(expected):,} images have one); "
-            "is the file cut short? An image without detections needs an empty dtboxes"
-        )
-    return Detections(
-        np.repeat(np.array(ids, dtype=object), counts),
+    classes, passed_over = class_columns(others or {"tag": [row.tag for row in rows]}, source, place)
+    detections = Detections(
+        np.repeat(np.array([record.id for record in records], dtype=object), counts),
         box_array([row.box for row in rows]),
         [row.score for row in rows],
-        image_sizes={record.id: (record.width, record.height) for record in records},
+        **classes,
+        box_format=source.box_format,
+        image_sizes={record.id: (record.width or 0, record.height or 0) for record in records},
         place=place,
     )
+    return detections.noting(lists_images=True, passed_over=passed_over if others else ())
+
+
+def _has(source: Source, key: str) -> bool:
+    return source.start.startswith("{") and (
+        f'"{key}"' in source.start or ('"ID"' in source.start and source.has_key(key))
+    )
+
+
+FORMAT = Format(
+    Reader(
+        "CrowdHuman's annotations",
+        lambda source: _has(source, "gtboxes"),
+        lambda source: read_crowdhuman(source.path),
+    ),
+    Reader("detections in CrowdHuman's lines", lambda source: _has(source, "dtboxes"), _read_detections),
+)

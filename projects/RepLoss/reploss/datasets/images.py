@@ -1,9 +1,9 @@
 """Finds a data set's image files, and reads them as people have them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 _ORIENTATION = 0x0112  # The EXIF tag; values above 4 turn the picture by a quarter.
+_BITS_PER_SAMPLE, _MAX_SAMPLE_VALUE = 258, 281  # TIFF's tags
 _CORRECTIONS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -56,17 +57,41 @@ def read_picture(path: Path) -> "Image":
     from PIL import Image
 
     with _open_image(path) as picture:
+        has_16_bits = any(re.search("RGBA?;16", str(tile[3])) for tile in getattr(picture, "tile", ()))
+        stated_top = _stated_top(picture)
         picture.load()  # This turns a TIFF upright, and drops its tag.
         orientation, mode = _orientation(picture), picture.mode
         if mode.startswith("I;16") or (mode == "I" and picture.format in ("PPM", "PNG")):
+            pixels = np.asarray(picture)
+            if not stated_top:
+                _require_all_16_bits(int(pixels.max()))
             # Pillow's own conversion would turn every value above 255 white.
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            shift = (stated_top or 0xFFFF).bit_length() - 8
+            picture = Image.fromarray(np.minimum(pixels >> shift, 255).astype(np.uint8))
+        elif has_16_bits and mode in ("RGB", "RGBA"):  # Pillow keeps only the top 8 bits of colour.
+            _require_all_16_bits(int(np.asarray(picture)[..., :3].max()) << 8)
         elif mode in ("I", "F"):
             raise ValueError("its pixels have no fixed range; save it with 8 or 16 unsigned bits")
         if orientation in _CORRECTIONS:
             picture = picture.transpose(Image.Transpose[_CORRECTIONS[orientation]])
         picture.info.clear()  # The file's rotation, profile and transparency no longer describe these pixels.
         return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _stated_top(picture: "Image") -> int | None:
+    """The value of white, where the file says that it is less than 16 bits allow."""
+    tags = getattr(picture, "tag_v2", {})
+    bits = np.max(tags.get(_BITS_PER_SAMPLE, 16))
+    top = int(np.max(tags.get(_MAX_SAMPLE_VALUE, 2 ** int(bits) - 1)))
+    return top if 255 <= top < 0xFFFF else None
+
+
+def _require_all_16_bits(brightest: int) -> None:
+    if 0 < brightest < 2**14:
+        raise ValueError(
+            f"it has 16 bits but uses only {brightest.bit_length()}, and would be nearly black; "
+            "scale it to 8 or 16 bits"
+        )
 
 
 @contextmanager
@@ -90,15 +115,16 @@ def _orientation(image: "Image") -> int:
     return orientation if orientation in _CORRECTIONS else 1
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    """The upright picture's width and height, from its header."""
+    with _open_image(path) as image:
+        # Pillow gives a TIFF's size upright already, and would decode a PNG to look for late EXIF data.
+        may_turn = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
+        return image.size[::-1] if may_turn and _orientation(image) > 4 else image.size
+
+
 def with_image_sizes(annotations: Annotations, folder: PathLike) -> Annotations:
     """The annotations, with the unknown sizes of the images below `folder` read from their headers."""
-    sizes = annotations.image_sizes.copy()
-    if sizes.all():
-        return annotations
-    for position, path in find_images(annotations, folder).items():
-        if not sizes[position].all():
-            with _open_image(path) as image:
-                # Pillow gives a TIFF's size upright already.
-                turned = image.format != "TIFF" and _orientation(image) > 4
-                sizes[position] = image.size[::-1] if turned else image.size
-    return replace(annotations, image_sizes=sizes)
+    unknown = ~annotations.image_sizes.all(axis=1)
+    files = find_images(annotations, folder) if unknown.any() else {}
+    return annotations.with_sizes({at: image_size(path) for at, path in files.items() if unknown[at]})

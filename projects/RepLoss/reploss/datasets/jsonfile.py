@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
-from reploss.datasets.structures import MAX_COORDINATE, Floats
+from reploss.datasets.arrays import MAX_COORDINATE, Floats
 from reploss.errors import UserError
 
 T = TypeVar("T")

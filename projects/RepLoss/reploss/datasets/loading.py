@@ -1,93 +1,132 @@
-"""Chooses the reader for a path, as the `reploss` command does."""
+"""The table of formats, and reading a path in whichever of them it is."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from reploss.datasets.caltech import read_caltech, read_caltech_new
-from reploss.datasets.caltech_layout import find_videos
-from reploss.datasets.caltech_results import read_caltech_results
-from reploss.datasets.citypersons import read_citypersons
-from reploss.datasets.coco import read_coco, read_coco_results
-from reploss.datasets.crowdhuman import read_crowdhuman, read_crowdhuman_results
+from reploss.datasets.arrays import BOX_FORMATS
+from reploss.datasets.source import Format, NoSuchSplitError, Reader, Source
 from reploss.datasets.structures import Annotations, Detections
-from reploss.datasets.textrows import read_text_detections
-from reploss.datasets.voc import RESULTS_FILE, read_voc, read_voc_results
 from reploss.errors import UserError
-from reploss.files import PathLike, files_in
+from reploss.files import PathLike, read_text
 
-_SWAPPED = "are --gt and --dt swapped?"
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
-_DEFAULT_SPLITS = {"eth": "eth", "inria": "inria_test"}
+# Each is a module of this package that has a `FORMAT`. The first that recognises a path reads it.
+_NAMES = (
+    "crowdhuman",
+    "voc",
+    "caltech",
+    "mot",
+    "caltech_new",
+    "yolo",
+    "citypersons",
+    "coco",
+    "text",
+)
+FORMATS: dict[str, Format] = {name: import_module(f"reploss.datasets.{name}").FORMAT for name in _NAMES}
+TRUTH_FORMATS = {name: each.truth for name, each in FORMATS.items() if each.truth}
+DETECTION_FORMATS = {name: each.detections for name, each in FORMATS.items() if each.detections}
 
 
-def read_annotations(path: PathLike, protocol: str, split: str | None = None) -> Annotations:
-    """Annotations in any supported format: a file by its suffix, a folder in the protocol's own layout.
+def read_annotations(
+    path: PathLike, protocol: str | None = None, split: str | None = None, *, gt_format: str | None = None
+) -> Annotations:
+    """Annotations in any of `TRUTH_FORMATS`, recognised by their content unless `gt_format` names one.
 
-    `split` chooses among the splits of a Caltech or VOC folder, and is the test split by default.
+    Args:
+        protocol: only settles what the path leaves open, as a folder with both of Caltech's annotations does.
+        split: chooses among the splits that the path holds: by default test for Caltech and VOC, and
+            otherwise val. One that is not there raises `NoSuchSplitError`.
     """
-    path = _existing(path)
-    suffix = path.suffix.lower()
-    if split and not (path.is_dir() and protocol not in ("citypersons", "crowdhuman")):
-        raise UserError(f"{path}: --split applies only to a folder in Caltech's or VOC's layout")
-    split = split or _DEFAULT_SPLITS.get(protocol, "test")
-    if path.is_dir():
-        try:
-            return _read_annotation_folder(path, protocol, split)
-        except UserError:
-            if _holds_voc_results(path) or (find_videos(path, ".txt", 1) and not find_videos(path, ".vbb")):
-                raise UserError(f"{path}: holds detections, not annotations; {_SWAPPED}") from None
-            raise
-    if suffix == ".odgt":
-        return read_crowdhuman(path)
-    if suffix == ".txt" and path.absolute().parent.parent.name == "ImageSets":
-        return read_voc(path)
-    if suffix in _TEXT_SUFFIXES:
-        raise UserError(f"{path}: rows of text hold detections, not annotations; {_SWAPPED}")
-    if suffix in (".vbb", ".xml"):
-        raise UserError(f"{path}: annotates one video or image; name the data set's folder")
-    if suffix == ".mat" or protocol == "citypersons":
-        return read_citypersons(path)
-    return read_caltech_new(path) if protocol.startswith("caltech") else read_coco(path)
-
-
-def _read_annotation_folder(path: Path, protocol: str, split: str) -> Annotations:
-    if protocol == "citypersons":
-        return read_citypersons(path)
-    if protocol == "voc":
-        return read_voc(path, split)
-    if protocol == "crowdhuman":
-        raise UserError(f"{path}: a folder; name an annotation file such as annotation_val.odgt")
-    return read_caltech_new(path, split) if protocol == "caltech_new" else read_caltech(path, split)
+    source = Source(_existing(path), split, protocol)
+    name = gt_format or _recognised(source, TRUTH_FORMATS)
+    if not name:
+        raise _unrecognised(source, "annotations", "gt_format", DETECTION_FORMATS)
+    annotations = _reader(name, TRUTH_FORMATS).read(source)
+    if split and not annotations.split:
+        raise NoSuchSplitError(f"{path}: holds one split only, so `split` does not apply")
+    return replace(annotations, format=name)
 
 
 def read_detections(
-    path: PathLike, annotations: Annotations, classes: Sequence[str] | None = None
+    path: PathLike,
+    annotations: Annotations | None = None,
+    classes: Sequence[str] | None = None,
+    *,
+    dt_format: str | None = None,
+    box_format: str | None = None,
 ) -> Detections:
-    """Detections in any supported format. `classes` names the VOC results files that are needed."""
-    path = _existing(path)
-    suffix = path.suffix.lower()
-    if _holds_voc_results(path):
-        return read_voc_results(path, annotations, classes)
-    if path.is_dir():
-        if not find_videos(path, ".txt"):
-            raise UserError(f"{path}: no setNN/VNNN.txt or comp4_det_test_<class>.txt files; {_SWAPPED}")
-        return read_caltech_results(path, annotations)
-    if suffix in (".mat", ".vbb", ".xml"):
-        raise UserError(f"{path}: a {suffix} file holds annotations, not detections; {_SWAPPED}")
-    if suffix == ".odgt":
-        return read_crowdhuman_results(path, annotations.image_ids)
-    if re.fullmatch(r"v\d{3}\.txt", path.name.lower()):
-        raise UserError(f"{path}: holds one video's results; name the folder that holds the setNN folders")
-    return read_text_detections(path) if suffix in _TEXT_SUFFIXES else read_coco_results(path)
+    """Detections in any of `DETECTION_FORMATS`, recognised by their content unless `dt_format` names one.
+
+    Args:
+        annotations: those that the detections will be scored on. Without them, frames of videos get their
+            files' names as ids, and nothing is said about missing files.
+        classes: the classes whose VOC results files are needed.
+        box_format: "xywh", "xyxy" or "cxcywh", where the format leaves that open.
+    """
+    source = Source(_existing(path), truth=annotations, classes=classes, box_format=box_format)
+    name = dt_format or _recognised(source, DETECTION_FORMATS)
+    if not name:
+        raise _unrecognised(source, "detections", "dt_format", TRUTH_FORMATS)
+    detections = _reader(name, DETECTION_FORMATS).read(source)
+    origin = detections.origin
+    if box_format and len(detections) and origin.box_format != box_format:
+        raise UserError(f"{path}: says that it holds {BOX_FORMATS[origin.box_format]}; drop `box_format`")
+    if not (len(detections) or origin.left_out or source.start.startswith(("[", "{"))):
+        raise UserError(f"{path}: has no rows. {_NOTHING_FOUND}")
+    return detections.noting(source=str(path), format=name, box_format_is_stated=bool(box_format))
+
+
+_NOTHING_FOUND = "Did the run finish? To score a detector that found nothing, give a file that holds []"
+
+
+def are_swapped(gt: PathLike, dt: PathLike) -> bool:
+    """Whether `gt` holds detections, and `dt` annotations and no detections."""
+    try:
+        truth, found = Source(_existing(gt)), Source(_existing(dt))
+        return bool(
+            _recognised(truth, DETECTION_FORMATS)
+            and _recognised(found, TRUTH_FORMATS)
+            and not _recognised(found, DETECTION_FORMATS)
+        )
+    except UserError:
+        return False
 
 
 def _existing(path: PathLike) -> Path:
     if not Path(path).exists():
         raise UserError(f"{path}: no such file or folder")
+    if not (Path(path).is_file() or Path(path).is_dir()):
+        raise UserError(f"{path}: a pipe or a device; save its content as a file")
     return Path(path)
 
 
-def _holds_voc_results(path: Path) -> bool:
-    files = files_in(path, ".txt", depth=2) if path.is_dir() else [path]
-    return any(RESULTS_FILE.fullmatch(file.name) for file in files)
+def _reader(name: str, readers: Mapping[str, Reader[Any]]) -> Reader[Any]:
+    if name not in readers:
+        raise UserError(f"unknown format {name!r}; choose from {', '.join(readers)}")
+    return readers[name]
+
+
+def _recognised(source: Source, readers: Mapping[str, Reader[Any]]) -> str | None:
+    names = sorted(readers, key=lambda name: name != source.protocol)
+    return next((name for name in names if readers[name].recognises(source)), None)
+
+
+def _unrecognised(source: Source, wanted: str, option: str, others: Mapping[str, Reader[Any]]) -> UserError:
+    path = source.path
+    if name := _recognised(source, others):
+        return UserError(f"{path}: looks like {others[name].description}, not {wanted}")
+    if path.suffix.lower() in (".vbb", ".xml"):
+        return UserError(
+            f"{path}: looks like the annotations of one video or image; name the data set's folder"
+        )
+    if path.is_dir():
+        names = sorted(entry.name for entry in path.iterdir())
+        looks = f"a folder of {', '.join(names[:3])}{', ...' * (len(names) > 3)}" if names else ""
+    else:
+        start = read_text(path).strip()[:50]
+        looks = f"text that begins {start!r}" if start else ""
+    if not looks:
+        return UserError(f"{path}: is empty" + f". {_NOTHING_FOUND}" * (wanted == "detections"))
+    return UserError(f"{path}: {looks}, not {wanted} in a known format; `{option}` says which it should be")

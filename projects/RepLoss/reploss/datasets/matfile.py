@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reploss.datasets.structures import Floats
+from reploss.datasets.arrays import Floats
 from reploss.errors import UserError
 from reploss.files import read_bytes
 

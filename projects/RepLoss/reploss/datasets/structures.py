@@ -2,51 +2,41 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reploss.datasets.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Place,
+    are_corners,
+    are_shares,
+    as_array,
+    as_boxes,
+    as_column,
+    stable_order,
+    to_xywh,
+    whole_numbers,
+)
 from reploss.errors import UserError
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
 ImageId = int | str
-Place = Callable[[int], str]
-"""Says where a row came from, such as "dt.txt: line 7", for error messages."""
 
-MAX_COORDINATE = 1e7
 MAX_BOXES_PER_IMAGE = 100_000
+PERSON_NAMES = ("person", "pedestrian", "persons", "pedestrians", "pedestrain", "human", "people")
+"""What data sets call the class of people, the likeliest first. The misspelling is Pedestron's."""
 
 
-def as_boxes(values: ArrayLike, place: Place) -> Floats:
-    """`values` as [N, 4] float64, refusing NaN, negative sizes and absurd coordinates."""
-    boxes = np.asarray(values, dtype=np.float64)
-    if boxes.size == 0:
-        return boxes.reshape(0, 4)
-    if boxes.ndim != 2 or boxes.shape[1] != 4:
-        raise UserError(f"boxes must have shape [N, 4] (x, y, w, h), not {list(boxes.shape)}")
-    if np.abs(boxes).max() <= MAX_COORDINATE and min(boxes[:, 2].min(), boxes[:, 3].min()) >= 0:
-        return boxes
-    for bad, cause in (
-        (~np.isfinite(boxes), "is not finite"),
-        (boxes[:, 2:] < 0, "has a negative width or height"),
-        (np.abs(boxes) > MAX_COORDINATE, f"is past the limit of {MAX_COORDINATE:,.0f} pixels"),
-    ):
-        if bad.any():
-            row = int(bad.any(axis=1).argmax())
-            raise UserError(f"{place(row)}: the box {boxes[row].tolist()} {cause}")
-    return boxes
-
-
-def _column(name: str, values: ArrayLike, rows: int, dtype: Any = None) -> NDArray[Any]:
-    column = np.asarray(values, dtype=dtype)
-    if column.shape != (rows,):
-        raise UserError(f"{name} must have shape [{rows}], not {list(column.shape)}")
-    return column
+def class_key(name: str) -> str:
+    """Names that differ only in case or in spaces around them are one class's."""
+    return name.strip().casefold()
 
 
 def visible_share(boxes: Floats, visible_boxes: Floats) -> Floats:
@@ -89,7 +79,18 @@ class Annotations:
     """[N] The height that subsets test."""
     visibility: Floats
     """[N] The visibility that subsets test; NaN where unknown."""
+    declared_classes: Mapping[int, int]
+    """Each category id in the order declared, with its index into `class_names`. Namesakes share one."""
     source: str = "the annotations"
+    format: str = "arrays"
+    protocol: str = "generic"
+    """The protocol that the format implies."""
+    split: str | None = None
+    """The split that was read, where the path holds several."""
+    image_folder: Path | None = None
+    """The folder that `file_names` start from, where the format knows it."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the scores should know about these annotations."""
     year: int | None = None
     """PASCAL VOC's edition, which decides how its AP is computed."""
     sequences: Ints | None = None
@@ -102,6 +103,7 @@ class Annotations:
         image_index: ArrayLike,
         boxes: ArrayLike,
         *,
+        box_format: str | None = None,
         visible_boxes: ArrayLike | None = None,
         ignore: ArrayLike | None = None,
         is_region: ArrayLike | None = None,
@@ -112,6 +114,7 @@ class Annotations:
         visibility: ArrayLike | None = None,
         file_names: Sequence[str] | None = None,
         image_sizes: ArrayLike | None = None,
+        sequences: ArrayLike | None = None,
         source: str = "the annotations",
         place: Place | None = None,
     ) -> "Annotations":
@@ -119,20 +122,25 @@ class Annotations:
 
         `image_ids` lists every image, empty ones too, and `image_index` gives each box's position
         in that list. `image_sizes` is one (width, height) for all images or one for each.
+        `sequences` names or numbers each image's video. Classes of one name become one class.
+
+        `box_format` is "xywh", "xyxy" or "cxcywh". Without it boxes are "xywh", and are refused if they are
+        plainly corners or shares of the image.
         """
-        ids = image_ids.tolist() if hasattr(image_ids, "tolist") else list(image_ids)
+        ids: list[Any] = image_ids.tolist() if hasattr(image_ids, "tolist") else list(image_ids)
+        ids = [each.tolist() for each in ids] if ids and hasattr(ids[0], "tolist") else ids
         if not ids:
             raise UserError(f"{source}: no images")
         if len(set(ids)) < len(ids):
             repeated = Counter(ids).most_common(1)[0][0]
             raise UserError(f"{source}: the image {repeated!r} is listed more than once")
         where = place or (lambda row: f"{source}: box {row + 1}")
-        full = as_boxes(boxes, where)
+        full = as_boxes(boxes, where, box_format or "xywh")
         rows = len(full)
 
         def column(name: str, values: ArrayLike | None, default: Any, dtype: Any) -> NDArray[Any]:
             filled = np.broadcast_to(default, rows) if values is None else values
-            return _column(name, filled, rows, dtype)
+            return as_column(name, filled, rows, dtype)
 
         index = column("image_index", image_index, 0, np.int64)
         labels = column("classes", classes, 0, np.int64)
@@ -143,29 +151,41 @@ class Annotations:
             raise UserError(f"{source}: an image has more than the limit of {MAX_BOXES_PER_IMAGE:,} boxes")
         visible = np.full((rows, 4), np.nan)
         if visible_boxes is not None and rows:
-            visible = np.asarray(visible_boxes, dtype=np.float64)
+            visible = as_array("visible_boxes", visible_boxes, np.float64)
             if visible.shape != full.shape:
                 raise UserError(f"visible_boxes must have shape [{rows}, 4], not {list(visible.shape)}")
+            visible = to_xywh(visible, box_format or "xywh")
             as_boxes(np.where(np.isnan(visible).all(axis=1, keepdims=True), 0, visible), where)
         ignored = column("ignore", ignore, False, bool)
-        sizes = np.asarray(0 if image_sizes is None else image_sizes, dtype=np.int64)
+        sizes = as_array("image_sizes", (0, 0) if image_sizes is None else image_sizes, np.int64)
+        if sizes.shape not in ((2,), (len(ids), 2)):
+            raise UserError(f"image_sizes must have shape [2] or [{len(ids)}, 2], not {list(sizes.shape)}")
+        sizes = np.broadcast_to(sizes, (len(ids), 2)).copy()
+        if box_format is None and (looks := not_pixel_sizes(full, sizes[index, 0])):
+            raise UserError(f"{source}: {looks}; say what they are with `box_format`")
+        if sequences is not None:
+            sequences = np.unique(as_column("sequences", sequences, len(ids)), return_inverse=True)[1]
+        declared = range(1, len(class_names) + 1) if category_ids is None else category_ids
+        kept, merged = _merge_namesakes(class_names, labels)
         ungrouped = cls(
             image_ids=ids,
             file_names=[str(image_id) for image_id in ids] if file_names is None else list(file_names),
-            image_sizes=np.broadcast_to(sizes, (len(ids), 2)).copy(),
-            class_names=tuple(class_names),
-            category_ids=tuple(range(1, len(class_names) + 1) if category_ids is None else category_ids),
+            image_sizes=sizes,
+            class_names=tuple(class_names[at] for at in kept),
+            category_ids=tuple(declared[at] for at in kept),
+            declared_classes=dict(zip(declared, merged, strict=True)),
             image_index=index,
             boxes=full,
             visible_boxes=visible,
-            classes=labels,
+            classes=np.take(merged, labels),
             ignore=ignored,
             is_region=column("is_region", is_region, ignored, bool) & ignored,
             heights=column("heights", heights, full[:, 3], np.float64),
             visibility=column("visibility", visibility, visible_share(full, visible), np.float64),
             source=source,
+            sequences=sequences,
         )
-        return ungrouped.take(np.argsort(index, kind="stable"))
+        return ungrouped if (np.diff(index) >= 0).all() else ungrouped.take(stable_order(index))
 
     @property
     def num_images(self) -> int:
@@ -178,7 +198,23 @@ class Annotations:
 
     def take(self, rows: Ints | Bools) -> "Annotations":
         """The same images with only these boxes."""
-        return replace(self, **{name: getattr(self, name)[rows] for name in _BOX_FIELDS})
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return replace(self, **{name: getattr(self, name).take(rows, axis=0) for name in _BOX_FIELDS})
+
+    def with_sizes(self, sizes: Mapping[int, tuple[int, int]]) -> "Annotations":
+        """The annotations, with unknown image sizes filled in from widths and heights by position."""
+        given = np.zeros_like(self.image_sizes)
+        given[list(sizes)] = np.reshape(list(sizes.values()), (-1, 2))
+        return replace(self, image_sizes=np.where(self.image_sizes > 0, self.image_sizes, given))
+
+    def require_sizes(self, image_index: Ints, reason: str) -> None:
+        """Raise a `UserError` unless the sizes of these images are known."""
+        unknown = ~self.image_sizes.all(axis=1)[image_index]
+        if unknown.any():
+            raise UserError(
+                f"{reason}, but the size of {self.image_ids[image_index[unknown.argmax()]]!r} is unknown; "
+                "give the pictures' folder as `images`, or the sizes in either file"
+            )
 
     def take_images(self, positions: ArrayLike) -> "Annotations":
         """Only the images at these positions, in their present order and with their ids."""
@@ -189,6 +225,7 @@ class Annotations:
             image_ids=[self.image_ids[position] for position in kept],
             file_names=[self.file_names[position] for position in kept],
             image_sizes=self.image_sizes[kept],
+            sequences=None if self.sequences is None else self.sequences[kept],
             image_index=np.searchsorted(kept, remaining.image_index),
         )
 
@@ -198,14 +235,66 @@ _BOX_FIELDS = (
 )  # fmt: skip
 
 
+def not_pixel_sizes(boxes: Floats, image_widths: Ints) -> str | None:
+    """What the boxes look like, if they are plainly not left, top, width and height in pixels."""
+    if are_shares(boxes):
+        return "the boxes look like shares of the image, not pixels"
+    if are_corners(boxes, image_widths):
+        return "the boxes look like corners (x1, y1, x2, y2), not left, top, width and height"
+    return None
+
+
+def _merge_namesakes(names: Sequence[str], labels: Ints) -> tuple[list[int], list[int]]:
+    """For each distinct name the class that has most of its boxes, and for each class its name's index."""
+    counts = np.bincount(labels, minlength=len(names)).tolist()
+    fullest: dict[str, int] = {}
+    for index, key in enumerate(map(class_key, names)):
+        if key not in fullest or counts[index] > counts[fullest[key]]:
+            fullest[key] = index
+    position = {key: index for index, key in enumerate(fullest)}
+    return list(fullest.values()), [position[class_key(name)] for name in names]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a file of detections says beyond its rows."""
+
+    source: str = "the detections"
+    format: str = "arrays"
+    box_format: str = "xywh"
+    """The form that the boxes were given in."""
+    box_format_is_stated: bool = False
+    """Whether the user said so, and is to be believed."""
+    in_shares: bool = False
+    """Boxes are shares of their image's width and height, which scoring takes from the annotations."""
+    classes_from_zero: bool = False
+    """Category ids are places in a model's list of classes."""
+    tied_by: str | None = None
+    """How the reader found the annotations' own image ids, if it did."""
+    lists_images: bool = False
+    """`image_sizes` has every image that the detector saw, with or without detections."""
+    lists_classes: tuple[str, ...] = ()
+    """The classes that were looked for, where each has a file of its own."""
+    lacks: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Each file that is missing, with the positions of its images in the annotations."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """How many rows the reader left out, by reason."""
+    passed_over: tuple[str, ...] = ()
+    """Fields that were not used."""
+
+
 class Detections:
-    """A detector's output for a whole data set, one row a box, in any order.
+    """A detector's output for a whole data set, one row a box, in any order. Columns may be tensors.
 
     Args:
-        image_ids: [D] integers or strings, as in `Annotations.image_ids`.
-        boxes: [D, 4] x, y, w, h in pixels.
+        image_ids: [D] integers or strings: ids as in `Annotations.image_ids`, or the images' files.
+        boxes: [D, 4] in pixels. They are kept as x, y, w, h.
         scores: [D] any finite numbers; higher is surer.
         category_ids: [D] as in `Annotations.category_ids`. Without them every row is of the scored class.
+        box_format: "xywh", "xyxy" or "cxcywh". Without it boxes are "xywh", and scoring refuses them if
+            they are plainly not.
+        class_names: [D] each row's class by name, which counts for more than its category id.
+        file_names: [D] each row's image by its file, which counts for more than its image id.
         image_sizes: width and height by image id, for a protocol that clips where annotations have no size.
         place: names a row in error messages.
     """
@@ -217,55 +306,71 @@ class Detections:
         scores: ArrayLike,
         category_ids: ArrayLike | None = None,
         *,
+        box_format: str | None = None,
+        class_names: ArrayLike | None = None,
+        file_names: ArrayLike | None = None,
         image_sizes: Mapping[ImageId, tuple[int, int]] | None = None,
         place: Place = lambda row: f"detection {row + 1}",
     ) -> None:
         self.image_sizes, self.place = image_sizes or {}, place
-        self.boxes: Floats = as_boxes(boxes, place)
+        self.origin = Origin(box_format=box_format or "xywh", box_format_is_stated=bool(box_format))
+        self.boxes: Floats = as_boxes(boxes, place, self.origin.box_format)
         rows = len(self.boxes)
-        self.scores: Floats = _column("scores", scores, rows, np.float64)
+        self.scores: Floats = as_column("scores", scores, rows, np.float64)
         if not np.isfinite(self.scores).all():
             row = int(np.isfinite(self.scores).argmin())
             raise UserError(f"{place(row)}: the score is {self.scores[row]}")
         # NumPy's own string arrays would pad every id to the longest.
         has_text = isinstance(image_ids, list) and str in set(map(type, image_ids))
-        ids = _column("image_ids", image_ids, rows, object if has_text else None)
+        ids = as_column("image_ids", image_ids, rows, object if has_text else None)
         self.image_ids: NDArray[Any] = whole_numbers(ids, "image id", place) if ids.dtype.kind == "f" else ids
         self.category_ids: Ints | None = None
         if category_ids is not None:
-            categories = _column("category_ids", category_ids, rows, np.float64)
+            categories = as_column("category_ids", category_ids, rows, np.float64)
             self.category_ids = whole_numbers(categories, "category id", place)
+        self.class_names = (
+            None if class_names is None else as_column("class_names", class_names, rows, object)
+        )
+        self.file_names = None if file_names is None else as_column("file_names", file_names, rows, object)
 
     def __len__(self) -> int:
         return len(self.scores)
 
+    def changed(self, **attributes: Any) -> "Detections":
+        """A copy with these attributes replaced, unchecked."""
+        changed = copy(self)
+        vars(changed).update(attributes)
+        return changed
+
+    def noting(self, **facts: Any) -> "Detections":
+        """The same rows, with these fields of `origin` set."""
+        return self.changed(origin=replace(self.origin, **facts))
+
+    def take(self, rows: Ints | Bools) -> "Detections":
+        """Only these rows."""
+        kept = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = {name: column.take(kept, axis=0) for name, column in self._columns().items()}
+        return self.changed(**columns, place=lambda row: self.place(int(kept[row])))
+
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        names = ("image_ids", "boxes", "scores", "category_ids", "class_names", "file_names")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
     @classmethod
-    def joined(cls, parts: Sequence["Detections"], source: str | None = None) -> "Detections":
-        """All the parts' rows in turn. Errors name `source`, or else the row's place in its part."""
-        parts = [part for part in parts if len(part)]
-        if not parts:
-            return cls([], [], [])
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        """All the parts' rows in turn, with the origin of the first that has any."""
+        sizes = {key: size for part in parts for key, size in part.image_sizes.items()}
+        parts = [part for part in parts if len(part)] or [cls([], [], [])]
         starts = np.cumsum([0, *map(len, parts)]).tolist()
+        places = [part.place for part in parts]
+        columns = [part._columns() for part in parts]
+        for part, named in zip(parts, columns, strict=True):
+            if differing := named.keys() ^ columns[0].keys():
+                raise UserError(f"{part.place(0)}: only some of the parts have {min(differing)}")
 
         def place(row: int) -> str:
             part = bisect_right(starts, row) - 1
-            return source or parts[part].place(row - starts[part])
+            return places[part](row - starts[part])
 
-        categories = [part.category_ids for part in parts if part.category_ids is not None]
-        return cls(
-            np.concatenate([part.image_ids for part in parts]),
-            np.concatenate([part.boxes for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate(categories) if categories else None,
-            image_sizes={key: size for part in parts for key, size in part.image_sizes.items()},
-            place=place,
-        )
-
-
-def whole_numbers(values: Floats, name: str, place: Place) -> Ints:
-    """Floats such as 1.000000 as integers, refusing any with a fraction."""
-    bad = ~(np.abs(values) <= 2**53) | (values != np.round(values))
-    if bad.any():
-        row = int(bad.argmax())
-        raise UserError(f"{place(row)}: the {name} {values[row]} is not a whole number below 2**53")
-    return values.astype(np.int64)
+        whole = {name: np.concatenate([named[name] for named in columns]) for name in columns[0]}
+        return parts[0].changed(**whole, image_sizes=sizes, place=place)

@@ -1,145 +1,159 @@
-"""Text files of one detection a row, as scripts and spreadsheets write them."""
+"""Text files of one record a row, as scripts and spreadsheets write them."""
 
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reploss.datasets.structures import Detections, Floats, Place
+from reploss.datasets.arrays import Floats, Place
+from reploss.datasets.fields import find_roles, is_number
 from reploss.errors import UserError
-from reploss.files import PathLike, read_text
-
-XYWH_COLUMNS = ("id", "x", "y", "w", "h", "score")
+from reploss.files import read_start, read_text
 
 _MAX_TITLE_LINES = 20
+_SAMPLE_ROWS = 50
+_FEWEST_NUMBERS = 5  # A box, and a score or a class.
 _SEPARATORS = (";", "\t", ",", None)  # None stands for any run of white space.
+_TYPES: dict[type | None, str] = {float: "f8", str: "O", None: "U1"}
 _FILLER = " \t,;"
-_SPELLINGS = {
-    "id": "id image imageid img imgid imagename file filename frame frameid",
-    "x": "x x1 xmin left bboxx",
-    "y": "y y1 ymin top bboxy",
-    "w": "w width bboxw bboxwidth",
-    "h": "h height bboxh bboxheight",
-    "x2": "x2 xmax right",
-    "y2": "y2 ymax bottom",
-    "score": "score conf confidence prob probability",
-    "category": "category categoryid class classid",
-}
-_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings.split()}
-_LABELS = ("label", "labels", "cls")  # The category, unless another column is.
-_COMPLETE = ({*XYWH_COLUMNS}, {"id", "x", "y", "x2", "y2", "score"})
+_DELIMITERS = re.compile(r"""[\s,;"'\[\]()]+""")
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The columns of a file by role, and a way to name a row's line."""
+class TextTable:
+    """How a file lays out its rows, as its first lines show."""
 
-    columns: dict[str, NDArray[Any]]
-    place: Place
+    path: Path
+    start: int
+    """The index of the line where rows start, past any title and header."""
+    header: list[str] | None
+    separator: str | None
+    mixes_commas: bool
+    """Both commas and spaces part the values."""
+    sample: list[list[str]]
+    """The values of the first rows."""
+
+    @classmethod
+    def of(cls, path: Path) -> "TextTable":
+        """Columns may be split by spaces, tabs, commas or semicolons."""
+        lines = read_start(path).splitlines()
+        start, header = 0, None
+        for index, line in enumerate(lines[:_MAX_TITLE_LINES]):
+            if _is_row(line) and sum(map(is_number, _DELIMITERS.split(line))) >= _FEWEST_NUMBERS:
+                break
+            if names := _as_header(line):
+                start, header = index + 1, names
+                break
+        rows = [line.strip(" ") for line in islice(filter(_is_row, lines[start:]), _SAMPLE_ROWS)]
+        rows = rows if header else [row.strip().rstrip(_FILLER) for row in rows]
+        fewest = len(header) if header else _FEWEST_NUMBERS + 1
+        fitting = (each for each in _SEPARATORS if rows and len(_split(rows[0], each)) >= fewest)
+        separator = next(fitting, "")
+        mixes_commas = separator == ""
+        separator = separator or None
+        sample = [_split(row.replace(",", " ") if mixes_commas else row, separator) for row in rows]
+        return cls(path, start, header, separator, mixes_commas, sample)
 
     @property
-    def boxes(self) -> Floats:
-        """x, y, w, h, also where the file gives corners."""
-        x, y = self.columns["x"], self.columns["y"]
-        # Beside corners, a width and a height are often the image's.
-        if self.columns.keys() >= {"x2", "y2"}:
-            return np.column_stack([x, y, self.columns["x2"] - x, self.columns["y2"] - y])
-        return np.column_stack([x, y, self.columns["w"], self.columns["h"]])
+    def width(self) -> int:
+        return len(self.header or (self.sample[0] if self.sample else ()))
+
+    def numbers(self) -> Floats:
+        """[rows, width] The first rows, with NaN for text."""
+        rows = [[value.replace(",", ".") for value in row] for row in self.sample if len(row) == self.width]
+        values = [float(value) if is_number(value) else np.nan for row in rows for value in row]
+        return np.reshape(values, (len(rows), self.width))
+
+    def read(self, names: Sequence[str], kinds: Sequence[type | None]) -> tuple[list[NDArray[Any]], Place]:
+        """Each column as `float` or `str`, or unread for None, and a way to name a row's line.
+
+        A `float` column of whole numbers may come as integers.
+        """
+        text = read_text(self.path)
+        lines = text.splitlines()
+
+        @cache
+        def numbers() -> list[int]:
+            again = read_text(self.path).splitlines()  # Only an error needs them, and they are large to keep.
+            return [at + 1 for at in range(self.start, len(again)) if _is_row(again[at])]
+
+        types = [_TYPES[kind] for kind in kinds]
+        table = None if self.sample else np.zeros(0, [("", each) for each in types])
+        if table is None and not self.mixes_commas and "#" not in text:
+            with suppress(ValueError):  # Most files need no tidying, and integers parse faster.
+                table = self._load(lines[self.start :], self._with_integers(types))
+        if table is None:
+            rows = [self._tidied(lines[number - 1], kinds) for number in numbers()]
+            try:
+                table = self._load(rows, types)
+            except ValueError as error:
+                for number, row in zip(numbers(), rows, strict=True):
+                    _check_row(f"{self.path}: line {number}", _split(row, self.separator), names, kinds)
+                raise UserError(f"{self.path}: {error}") from None
+        return [
+            table[f"f{at}"] for at in range(len(kinds))
+        ], lambda row: f"{self.path}: line {numbers()[row]}"
+
+    def _load(self, lines: Sequence[str], types: Sequence[str]) -> NDArray[Any]:
+        dtype = np.dtype([("", each) for each in types])
+        return np.loadtxt(lines, dtype, comments=None, delimiter=self.separator, ndmin=1, quotechar='"')
+
+    def _with_integers(self, types: Sequence[str]) -> list[str]:
+        """Only where many rows had no fraction, and not for values such as 0 and 1 that may soon have one."""
+        columns = zip(*self.sample, strict=False)
+        whole = [all(value.isdigit() for value in each) and set(each) - {"0", "1"} for each in columns]
+        return ["i8" if each == "f8" and yes else each for each, yes in zip(types, whole, strict=True)]
+
+    def _tidied(self, line: str, kinds: Sequence[type | None]) -> str:
+        if not self.header:  # fprintf often leaves a separator at the end of each row.
+            line = line.strip().rstrip(_FILLER)
+        if self.mixes_commas:
+            return line.replace(",", " ")
+        if self.separator in (";", "\t") and "," in line:  # There, a comma in a number is the decimal mark.
+            values = line.split(self.separator)
+            values[: len(kinds)] = [
+                value.replace(",", ".") if kind is float else value
+                for value, kind in zip(values, kinds, strict=False)
+            ]
+            return self.separator.join(values)
+        return line
 
 
-def read_text_detections(path: PathLike) -> Detections:
-    """Rows of image id, x, y, w, h, score. A header may name the columns in another order."""
-    rows = read_rows(Path(path), XYWH_COLUMNS, text_ids=True)
-    columns = rows.columns
-    return Detections(columns["id"], rows.boxes, columns["score"], columns.get("category"), place=rows.place)
-
-
-def read_rows(path: Path, usual: Sequence[str], *, text_ids: bool = False) -> Rows:
-    """Read columns split by spaces, tabs, commas or semicolons, in the `usual` order or a header's."""
-    lines = read_text(path).splitlines()
-    start, roles = _find_header(path, lines[:_MAX_TITLE_LINES], usual)
-    numbers = [at + 1 for at in range(start, len(lines)) if lines[at].lstrip(_FILLER)[:1] not in ("", "#")]
-    body = [lines[number - 1] for number in numbers]
-    if body and not start:  # fprintf often leaves a separator at the end of each row.
-        body = [line.strip().rstrip(_FILLER) for line in body]
-    is_text = [not role or (role == "id" and text_ids) for role in roles]
-    dtype = np.dtype([(str(column), object if flag else float) for column, flag in enumerate(is_text)])
-    table = np.zeros(0, dtype)
-    if body:
-        separator = next((each for each in _SEPARATORS if len(_split(body[0], each)) >= len(roles)), ",")
-        if len(_split(body[0], separator)) < len(roles):  # Commas and spaces are mixed.
-            body, separator = [line.replace(",", " ") for line in body], None
-        elif separator in (";", "\t"):  # There, a comma in a number is the decimal mark.
-            body = [_with_decimal_points(line, separator, is_text) if "," in line else line for line in body]
-        try:
-            table = np.loadtxt(body, dtype, comments=None, delimiter=separator, ndmin=1, quotechar='"')
-        except ValueError as error:
-            for number, line in zip(numbers, body, strict=True):
-                _check_row(f"{path}: line {number}", _split(line, separator), roles, is_text)
-            raise UserError(f"{path}: {error}") from None
-    columns = {role: table[str(column)] for column, role in enumerate(roles) if role}
-    return Rows(columns, lambda row: f"{path}: line {numbers[row]}")
+def _is_row(line: str) -> bool:
+    return line.lstrip(_FILLER)[:1] not in ("", "#")
 
 
 def _split(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split()
-    return [
-        field.strip() for field in next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
-    ]
+    line = line[: csv.field_size_limit()].replace("\0", "")
+    return [field.strip() for field in next(csv.reader([line], delimiter=separator), [])]
 
 
-def _with_decimal_points(line: str, separator: str, is_text: Sequence[bool]) -> str:
-    first, found, rest = line.partition(separator)
-    return (first if is_text[0] else first.replace(",", ".")) + found + rest.replace(",", ".")
+def _as_header(line: str) -> list[str] | None:
+    """A line's names, if it names columns and is no title or comment."""
+    for separator in _SEPARATORS:
+        names = _split(line.lstrip("#% "), separator)
+        if len(names) >= 3 and not any(map(is_number, names)):
+            roles = find_roles(names)
+            if len(roles) >= (3 if line.lstrip().startswith("#") or len(names) < 6 else 2):
+                return names
+    return None
 
 
-def _find_header(path: Path, lines: Sequence[str], usual: Sequence[str]) -> tuple[int, Sequence[str]]:
-    """The line where rows start, past any title and header, and each column's role ("" if it has none)."""
-    for index, line in enumerate(lines):
-        if sum(map(_is_number, re.split(r'[\s,;"]+', line))) >= len(usual) - 1:
-            break
-        splits = (_split(line.lstrip("#% "), separator) for separator in _SEPARATORS)
-        names = next((names for names in splits if len(names) >= len(usual)), [])
-        if any(map(_is_number, names)):
-            continue
-        words = [re.sub(r"\W|_", "", name.lower()) for name in names]
-        roles = [_ROLES.get(word, "") for word in words]
-        if "category" not in roles:
-            roles = ["category" if word in _LABELS else role for word, role in zip(words, roles, strict=True)]
-        named = list(filter(None, roles))
-        if len(set(named)) == len(named) and any(complete <= set(named) for complete in _COMPLETE):
-            return index + 1, roles
-        if len(named) < 2 or line.lstrip().startswith("#"):
-            continue
-        # Unknown names will do for the image and the score, but not for the box: cx is not x.
-        if len(roles) == len(usual) and all(
-            role == wanted or (not role and wanted in ("id", "score"))
-            for role, wanted in zip(roles, usual, strict=True)
-        ):
-            return index + 1, usual
-        raise UserError(f"{path}: line {index + 1}: the header must name the columns {', '.join(usual)}")
-    return 0, usual
-
-
-def _is_number(field: str) -> bool:
-    try:
-        float(field)
-    except ValueError:
-        return False
-    return True
-
-
-def _check_row(place: str, fields: Sequence[str], roles: Sequence[str], is_text: Sequence[bool]) -> None:
-    if len(fields) != len(roles):
-        hint = "; is the file cut short?" if len(fields) < len(roles) else ""
-        expected = ", ".join(role or "other" for role in roles)
-        raise UserError(f"{place}: {len(fields)} values, expected {len(roles)} ({expected}){hint}")
-    for field, role, text in zip(fields, roles, is_text, strict=True):
-        if not text and not _is_number(field):
-            raise UserError(f"{place}: the {role} {field[:40]!r} is not a number")
+def _check_row(place: str, fields: Sequence[str], names: Sequence[str], kinds: Sequence[type | None]) -> None:
+    if len(fields) != len(names):
+        hint = "is the file cut short?" if len(fields) < len(names) else "a header can name more columns"
+        expected = ", ".join(name or "other" for name in names)
+        raise UserError(f"{place}: {len(fields)} values, expected {len(names)} ({expected}); {hint}")
+    for field, name, kind in zip(fields, names, kinds, strict=True):
+        if kind is float and not is_number(field):
+            raise UserError(f"{place}: the {name} {field[:40]!r} is not a number")

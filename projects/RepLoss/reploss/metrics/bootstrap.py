@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reploss.datasets.structures import Floats, Ints
-from reploss.metrics.curves import Hits, curve_scores
+from reploss.metrics.curves import Hits, coco_ap, curve_scores
 from reploss.metrics.matching import FALSE_POSITIVE, LEFT_OUT, Matches
 from reploss.metrics.protocols import Protocol
 from reploss.metrics.resampling import Resampling
@@ -158,12 +158,15 @@ class Reweighting:
     def __init__(self, result: SubsetResult, rules: Protocol) -> None:
         self._rules, self._jaccard = rules, result.jaccard
         self._classes = [_Outcomes(matches) for matches in result.matches]
+        self._by_iou = list(map(_Outcomes, result.match_coco_ious())) if result.match_coco_ious else []
 
     def scores(self, weights: Ints) -> dict[str, float]:
         whole_curve = "ap" in self._rules.metrics
         scores = curve_scores(
             [outcomes.hits(weights, whole_curve) for outcomes in self._classes], self._rules
         )
+        if scores and self._by_iou:
+            scores["ap_coco"] = coco_ap(outcomes.hits(weights, True) for outcomes in self._by_iou)
         if scores and self._jaccard:
             scores["ji"] = self._jaccard.best(weights)
         return scores

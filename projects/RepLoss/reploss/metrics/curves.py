@@ -1,7 +1,7 @@
 """The curve that a ranking of hits and false positives traces, and the numbers read from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,9 @@ from reploss.metrics.protocols import Protocol
 
 # As MATLAB builds the devkit's 0:0.1:1, from both ends: the fourth is just above 0.3, and the eighth is 0.7.
 _ELEVEN_RECALLS = [step * 0.1 if step <= 5 else 1 - (10 - step) * 0.1 for step in range(11)]
+# As pycocotools builds them.
+_COCO_RECALLS = np.linspace(0, 1, 101)
+COCO_IOUS: list[float] = np.linspace(0.5, 0.95, 10).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +40,14 @@ class Hits:
             earlier_hits, earlier = earlier_hits[1:], earlier[1:]
         return float(50 * np.sum(earlier_hits / earlier + (earlier_hits + 1) / (earlier + 1)) / self.targets)
 
-    def voc_ap(self, eleven_point: bool) -> float:
-        """VOC's AP: the precision envelope at eleven recalls, or the area under it."""
-        hits = np.arange(1, len(self.false_positives) + 1)
-        envelope = np.maximum.accumulate(np.append(hits / (hits + self.false_positives), 0)[::-1])[::-1]
-        if eleven_point:
-            return float(100 * envelope[np.searchsorted(hits / self.targets, _ELEVEN_RECALLS)].sum() / 11)
-        return float(100 * envelope.sum() / self.targets)
+    def envelope_ap(self, recalls: Sequence[float] | Floats | None) -> float:
+        """VOC's and COCO's AP: the mean of the precision envelope at these recalls, or the area under it."""
+        hits = np.arange(1.0, len(self.false_positives) + 1)
+        precision = np.append(hits / (hits + self.false_positives), 0)
+        if recalls is None:
+            return float(100 * np.maximum.accumulate(precision[::-1]).sum() / self.targets)
+        peaks = np.maximum.reduceat(precision, np.searchsorted(hits / self.targets, recalls))
+        return float(100 * np.maximum.accumulate(peaks[::-1]).mean())
 
 
 @lru_cache
@@ -104,8 +108,15 @@ def curve_scores(classes: Sequence[Hits], rules: Protocol) -> dict[str, float]:
     if not classes:
         return {}
     if rules.per_class:
-        return {"ap": sum(hits.voc_ap(bool(rules.eleven_point_ap)) for hits in classes) / len(classes)}
+        recalls = _ELEVEN_RECALLS if rules.eleven_point_ap else None
+        return {"ap": sum(hits.envelope_ap(recalls) for hits in classes) / len(classes)}
     scores = {"mr": classes[0].log_average_miss_rate(rules)}
     if "ap" in rules.metrics:
-        scores["ap"] = classes[0].trapezoid_ap()
+        is_cocos = "ap_coco" in rules.metrics
+        scores["ap"] = classes[0].envelope_ap(_COCO_RECALLS) if is_cocos else classes[0].trapezoid_ap()
     return scores
+
+
+def coco_ap(by_iou: Iterable[Hits]) -> float:
+    """COCO's AP, from the hits at each of `COCO_IOUS`."""
+    return sum(hits.envelope_ap(_COCO_RECALLS) for hits in by_iou) / len(COCO_IOUS)

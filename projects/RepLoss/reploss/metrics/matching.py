@@ -1,12 +1,14 @@
 """The one matcher: decides for each detection whether it is a hit, a false positive or left out."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from reploss.datasets.structures import Annotations, Bools, Detections, Floats, Ints
-from reploss.errors import UserError
-from reploss.metrics.curves import Curve, Hits
+from reploss.datasets.arrays import stable_order
+from reploss.datasets.structures import Annotations, Bools, Floats, Ints
+from reploss.metrics.curves import COCO_IOUS, Curve, Hits
 from reploss.metrics.linking import boxes_of_class
 from reploss.metrics.overlaps import Overlaps, find_overlaps
 from reploss.metrics.protocols import Protocol, Subset
@@ -25,18 +27,19 @@ class Ranking:
     scores: Floats
 
     @classmethod
-    def of(cls, detections: Detections, image_index: Ints, wanted: Bools) -> "Ranking":
+    def of(cls, image_index: Ints, boxes: Floats, scores: Floats, wanted: Bools) -> "Ranking":
         rows = np.flatnonzero(wanted)
-        rows = rows[np.argsort(image_index[rows], kind="stable")]
-        rows = rows[np.argsort(-detections.scores[rows], kind="stable")]
-        return cls(image_index[rows], np.take(detections.boxes, rows, axis=0), detections.scores[rows])
+        images = image_index[rows]
+        if (images[1:] < images[:-1]).any():
+            rows = rows[stable_order(images)]
+        rows = rows[_falling_order(scores[rows])]
+        return cls(image_index[rows], boxes.take(rows, axis=0), scores[rows])
 
     def capped(self, limit: int | None) -> "Ranking":
         """The best `limit` detections of each image."""
-        counts = np.bincount(self.image_index, minlength=1)
-        if limit is None or counts.max() <= limit:
+        if limit is None or (counts := np.bincount(self.image_index, minlength=1)).max() <= limit:
             return self
-        by_image = np.argsort(self.image_index, kind="stable")
+        by_image = stable_order(self.image_index)
         place_in_image = np.arange(len(by_image)) - np.repeat(np.cumsum(counts) - counts, counts)
         rows = np.sort(by_image[place_in_image < limit])
         return Ranking(self.image_index[rows], self.boxes[rows], self.scores[rows])
@@ -56,8 +59,8 @@ class Matches:
     @property
     def hits(self) -> Hits:
         ranks = np.flatnonzero(self.outcome >= 0)
-        above = np.flatnonzero(self.outcome == FALSE_POSITIVE).searchsorted(ranks)
-        return Hits(above, int(self.is_target.sum()), self.annotations.num_images)
+        above = np.cumsum(self.outcome == FALSE_POSITIVE)[ranks]
+        return Hits(above, int(np.count_nonzero(self.is_target)), self.annotations.num_images)
 
     @property
     def curve(self) -> Curve:
@@ -77,12 +80,13 @@ class Matcher:
         self, annotations: Annotations, class_index: int, ranking: Ranking, rules: Protocol, iou: float
     ) -> None:
         self.rules, self.iou = rules, iou
+        self._lowest_iou = min(iou, COCO_IOUS[0]) if "ap_coco" in rules.metrics else iou
         self.annotations = annotations = boxes_of_class(annotations, class_index)
         ranking = ranking.capped(rules.max_detections)
         boxes, truth = _scaled(ranking.boxes, rules.detection_height_scale), annotations.boxes
         boxes = _reshaped(boxes, rules.detection_aspect)
         if rules.clips_boxes:
-            _require_sizes(annotations, ranking.image_index)
+            annotations.require_sizes(ranking.image_index, "this protocol clips boxes to their image")
             boxes = _clipped(boxes, ranking.image_index, annotations)
             truth = _clipped(truth, annotations.image_index, annotations)
         self.ranking = replace(ranking, boxes=boxes)
@@ -97,12 +101,16 @@ class Matcher:
 
     def _overlaps(self, image_index: Ints, boxes: Floats, truth: Floats) -> Overlaps:
         epsilon = 1e-6 if self.rules.strict_overlap else 0.0
-        return find_overlaps(image_index, boxes, self.annotations.image_index, truth, self.iou, epsilon)
+        return find_overlaps(
+            image_index, boxes, self.annotations.image_index, truth, self._lowest_iou, epsilon
+        )
+
+    def _reaches(self, overlap: Floats, iou: float) -> Bools:
+        return overlap > iou if self.rules.strict_overlap else overlap >= iou
 
     def _reaching(self, pairs: Overlaps, overlap: Floats) -> Overlaps:
-        return pairs.take(
-            np.flatnonzero(overlap > self.iou if self.rules.strict_overlap else overlap >= self.iou)
-        )
+        reaches = self._reaches(overlap, self._lowest_iou)
+        return pairs if reaches.all() else pairs.take(np.flatnonzero(reaches))
 
     def covers_among_annotations(self) -> Overlaps:
         pairs = self._overlaps(self.annotations.image_index, self._truth, self._truth)
@@ -113,35 +121,53 @@ class Matcher:
         low, high = subset.height
         return (self._heights < low / _HEIGHT_SLACK) | (self._heights >= high * _HEIGHT_SLACK)
 
-    def match(self, subset: Subset) -> Matches:
+    def match(self, subset: Subset, ious: Sequence[float]) -> Iterator[Matches]:
+        """The outcome at each of these thresholds, none below the lowest that was measured for."""
         is_target = select_targets(self.annotations, self.rules, subset)
-        wrong_size = self.wrong_size(subset)
-        outcome = FALSE_POSITIVE - wrong_size.astype(np.int64)  # One less is LEFT_OUT.
-        detection, truth = self.candidates.box, self.candidates.other
+        wrong_size, pairs = self.wrong_size(subset), self.candidates
+        excusing = self.covers
         if self.rules.per_class:
             # VOC: a detection considers only its best overlap, even if that is claimed or difficult.
-            best = _starts_of_runs(detection)
-            detection, truth = detection[best], truth[best]
-            outcome[detection[~is_target[truth]]] = LEFT_OUT
-        else:
-            outcome[self.covers.box[~is_target[self.covers.other]]] = LEFT_OUT
-        eligible = np.flatnonzero(is_target[truth] & ~wrong_size[detection])
-        _claim_greedily(detection[eligible], truth[eligible], outcome, len(is_target))
-        return Matches(self.annotations, self.ranking, is_target, outcome)
+            excusing = pairs = pairs.take(_starts_of_runs(pairs.box))
+        ignored = np.flatnonzero(~is_target[excusing.other])
+        excused, excuse = (
+            excusing.box[ignored],
+            (pairs.iou if self.rules.per_class else excusing.covered)[ignored],
+        )
+        unmatched = FALSE_POSITIVE - wrong_size.astype(np.int64)  # One less is LEFT_OUT.
+        detection, truth, overlap = pairs.box, pairs.other, pairs.iou
+        eligible = is_target[truth] & ~wrong_size[detection]
+        for iou in ious:
+            rows = np.flatnonzero(eligible & self._reaches(overlap, iou))
+            outcome = unmatched.copy()
+            outcome[excused[self._reaches(excuse, iou)]] = LEFT_OUT
+            _claim_greedily(detection[rows], truth[rows], outcome, len(is_target))
+            yield Matches(self.annotations, self.ranking, is_target, outcome)
+
+
+def _falling_order(values: Floats) -> Ints:
+    """A stable argsort from high to low, made of the unstable sorts that NumPy runs several times faster."""
+    order = np.argsort(-values)
+    ordered = values[order]
+    keys = np.zeros(len(values), dtype=np.int64)
+    np.cumsum(ordered[1:] != ordered[:-1], out=keys[1:])
+    keys <<= 32
+    keys += order
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 def _by_preference(pairs: Overlaps, later_wins_tie: bool) -> Overlaps:
-    """Order pairs by the detection's rank, then by falling IoU."""
-    pairs = pairs.take(np.argsort((pairs.box << 32) + (-pairs.other if later_wins_tie else pairs.other)))
-    # Most detections have one candidate, so only the others pay for the slower sort.
-    contested = np.flatnonzero(np.bincount(pairs.box)[pairs.box] > 1)
-    order = np.arange(len(pairs.box))
-    order[contested] = contested[np.lexsort((-pairs.iou[contested], pairs.box[contested]))]
-    return pairs.take(order)
+    """Order pairs by the detection's rank, then by falling IoU. They come ordered by annotation."""
+    order = _falling_order(pairs.iou[::-1] if later_wins_tie else pairs.iou)
+    order = len(order) - 1 - order if later_wins_tie else order
+    return pairs.take(order[stable_order(pairs.box[order])])
 
 
 def _starts_of_runs(values: Ints) -> Ints:
-    return np.flatnonzero(np.diff(values, prepend=-1))
+    starts = np.ones(len(values), dtype=bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return np.flatnonzero(starts)
 
 
 def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: int) -> None:
@@ -163,9 +189,10 @@ def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: in
         detection, truth = detection[free], truth[free]
         if len(free) > 0.95 * pending:  # A pile of boxes would take a step for each.
             break
-    for rank, target in zip(detection.tolist(), truth.tolist(), strict=True):
-        if not claimed[target] and outcome[rank] < 0:
-            outcome[rank], claimed[target] = target, True
+    for start, end in pairwise([*_starts_of_runs(detection).tolist(), len(detection)]):
+        target = truth[start + claimed[truth[start:end]].argmin()]
+        if not claimed[target]:
+            outcome[detection[start]], claimed[target] = target, True
 
 
 def _scaled(boxes: Floats, height_scale: float) -> Floats:
@@ -179,16 +206,6 @@ def _reshaped(boxes: Floats, aspect: float | None) -> Floats:
         return boxes
     growth = boxes[:, 3] * aspect - boxes[:, 2]
     return np.column_stack([boxes[:, 0] - growth / 2, boxes[:, 1], boxes[:, 2] + growth, boxes[:, 3]])
-
-
-def _require_sizes(annotations: Annotations, image_index: Ints) -> None:
-    unknown = ~annotations.image_sizes.all(axis=1)[image_index]
-    if unknown.any():
-        raise UserError(
-            f"{annotations.source}: boxes are clipped to their image, but the size of "
-            f"{annotations.image_ids[image_index[unknown.argmax()]]!r} is unknown; give the folder of "
-            "images (--images), or detections as .odgt lines with width and height"
-        )
 
 
 def _clipped(boxes: Floats, image_index: Ints, annotations: Annotations) -> Floats:

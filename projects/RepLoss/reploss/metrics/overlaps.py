@@ -9,6 +9,9 @@ from reploss.datasets.structures import Bools, Floats, Ints
 from reploss.errors import UserError
 
 MAX_PAIRS = 500_000_000
+"""How many pairs may be measured, which bounds the time."""
+MAX_OVERLAPS, MAX_OVERLAPS_PER_BOX = 5_000_000, 10
+"""How many may be kept, and how many more for each box, which bounds the memory."""
 _PAIRS_AT_ONCE = 1 << 16  # Keeps the temporaries in the processor's cache.
 
 
@@ -49,9 +52,10 @@ def find_overlaps(
     ends = np.cumsum(counts)
     total = int(counts.sum())
     if total > MAX_PAIRS:
-        raise UserError(f"{total:,} pairs of boxes lie on one another, past the limit of {MAX_PAIRS:,}")
+        raise UserError(f"{total:,} pairs of boxes lie above one another, past the limit of {MAX_PAIRS:,}")
 
-    found = []
+    found, kept_so_far = [], 0
+    limit = MAX_OVERLAPS + MAX_OVERLAPS_PER_BOX * (len(boxes) + len(others))
     cuts = np.searchsorted(ends, np.arange(_PAIRS_AT_ONCE, total, _PAIRS_AT_ONCE)).tolist()
     for first, last in pairwise([0, *cuts, len(others)]):
         window = counts[first:last]
@@ -64,6 +68,11 @@ def find_overlaps(
         shared = width * height[near]
         # A hair under the threshold: IoU can round above the covered share when the two are equal.
         kept = np.flatnonzero((shared > 0) & (shared >= threshold * (1 - 1e-9) * area[box]))
+        if (kept_so_far := kept_so_far + len(kept)) > limit:
+            raise UserError(
+                f"boxes are piled on one another: more pairs overlap than the limit of {MAX_OVERLAPS:,} "
+                f"and {MAX_OVERLAPS_PER_BOX} for each box"
+            )
         box, other, shared = box[kept], other[kept], shared[kept]
         iou = shared / (area[box] + other_area[other] - shared + epsilon)
         found.append((order[box], other, iou, shared / (area[box] + epsilon)))

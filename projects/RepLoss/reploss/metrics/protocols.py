@@ -49,7 +49,8 @@ class Protocol:
 
     name: str
     subsets: Mapping[str, Subset]
-    metrics: tuple[Literal["mr", "ap", "ji"], ...] = ("mr",)
+    metrics: tuple[Literal["mr", "ap", "ap_coco", "ji"], ...] = ("mr",)
+    """Beside "ap_coco", "ap" is COCO's too."""
     per_class: bool = False
     """Score as PASCAL VOC's devkit does; the rules below then do not apply."""
     strict_overlap: bool = False
@@ -70,6 +71,21 @@ class Protocol:
     """Scales detections' heights about their centre first, as Caltech's toolbox does for some methods."""
     eleven_point_ap: bool | None = None
     """VOC's AP at eleven recalls, or else by area. None: eleven for annotations of 2007."""
+    crowds_count_ignored: bool = True
+    """An ignored annotation makes a crowd of a person whom it overlaps."""
+    optional_visibility: bool = False
+    """The subsets that test visibility are scored by default only where the annotations have it."""
+
+    def rules_in_force(self) -> list[str]:
+        """In words, each rule that changes boxes or leaves some out."""
+        rules = {
+            f"targets within {self.edge_margin or 0:g} px of the image's edge are ignored": self.edge_margin,
+            f"targets' widths are set to {self.target_aspect} of their height": self.target_aspect,
+            f"detections' widths are set to {self.detection_aspect} of their height": self.detection_aspect,
+            f"an image's best {self.max_detections or 0:,} detections count": self.max_detections,
+            "boxes are clipped to their image": self.clips_boxes,
+        }
+        return [words for words, setting in rules.items() if setting]
 
     def subset(self, subset: "str | Subset") -> Subset:
         """A subset by name, or from bounds written as `height=50:100,visibility=0.2:0.65`."""
@@ -171,11 +187,24 @@ _VOC = Protocol(
     later_wins_tie=False,
 )
 
+_GENERIC = Protocol(
+    "generic",
+    _named(
+        Subset("all"),
+        Subset("crowd", crowd=True),
+        *(_CITYPERSONS.subsets[name] for name in ("reasonable", "bare", "partial", "heavy")),
+    ),
+    metrics=("mr", "ap", "ap_coco"),
+    crowds_count_ignored=False,
+    optional_visibility=True,
+)
+
 _ETH = replace(_CALTECH, name="eth", edge_margin=None)
 _INRIA = replace(_ETH, name="inria")
 
 PROTOCOLS = {
-    rules.name: rules for rules in (_CITYPERSONS, _CALTECH, _CALTECH_NEW, _CROWDHUMAN, _VOC, _ETH, _INRIA)
+    rules.name: rules
+    for rules in (_GENERIC, _CITYPERSONS, _CALTECH, _CALTECH_NEW, _CROWDHUMAN, _VOC, _ETH, _INRIA)
 }
 
 

@@ -1,7 +1,7 @@
 """What scoring returns, and its text and JSON forms."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,8 +9,9 @@ from reploss.metrics.curves import Curve
 from reploss.metrics.jaccard import Jaccard
 from reploss.metrics.matching import Matches
 from reploss.metrics.protocols import INF, PROTOCOLS, Protocol, Subset
+from reploss.metrics.reading import Reading
 
-METRIC_TITLES = {"mr": "MR-2", "ap": "AP", "ji": "JI"}
+METRIC_TITLES = {"mr": "MR-2", "ap": "AP", "ap_coco": "AP@.5:.95", "ji": "JI"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class SubsetResult:
     ap: float | None = None
     """Under VOC, the mean over the classes that have targets."""
     ji: float | None = None
+    ap_coco: float | None = None
+    """The mean AP over the IoU thresholds 0.5, 0.55, ... 0.95."""
     class_ap: Mapping[str, float | None] = field(default_factory=dict)
     """Under VOC, each class's AP."""
     reason: str | None = None
@@ -30,6 +33,8 @@ class SubsetResult:
     matches: Sequence[Matches] = field(default=(), repr=False)
     """One for each scored class."""
     jaccard: Jaccard | None = field(default=None, repr=False)
+    match_coco_ious: Callable[[], Iterator[Matches]] | None = field(default=None, repr=False)
+    """Matches again at each threshold of `ap_coco`, which takes less than keeping all ten."""
 
     @property
     def curve(self) -> Curve | None:
@@ -45,6 +50,8 @@ class Evaluation:
     iou: float
     images: int
     subsets: Mapping[str, SubsetResult]
+    reading: Reading
+    """What was read, and how."""
     ji_left_out: bool = False
 
     def without_ji(self) -> "Evaluation":
@@ -68,7 +75,7 @@ class Evaluation:
             if result.reason:
                 entry["reason"] = result.reason
             subsets[name] = entry
-        return {**self.settings(), "subsets": subsets}
+        return {**self.settings(), "read": self.reading.to_dict(), "subsets": subsets}
 
     def settings(self) -> dict[str, Any]:
         """The protocol, the IoU threshold and the number of images, and any rule that can vary."""
@@ -118,7 +125,7 @@ def format_rows(header: Sequence[str], rows: Sequence[Sequence[str]], text_colum
 
 
 def format_table(evaluation: Evaluation) -> str:
-    """The subsets with their bounds, targets and scores, as plain text."""
+    """The subsets with their bounds, targets and scores, and what was read, as plain text."""
     metrics, results = evaluation.protocol.metrics, evaluation.subsets
     header = ["subset", "height", "visibility", "targets", *(f"{METRIC_TITLES[m]} %" for m in metrics)]
     rows = [
@@ -134,4 +141,4 @@ def format_table(evaluation: Evaluation) -> str:
     counts = [len(each.ranking.scores) for result in results.values() for each in result.matches]
     if counts and not any(counts):  # A failed export should not pass for a poor detector.
         parts.append("There were no detections to score.")
-    return "\n".join(parts + evaluation.notes())
+    return "\n".join([*parts, *evaluation.notes(), "", *evaluation.reading.lines()])

@@ -46,7 +46,13 @@ def select_targets(annotations: Annotations, protocol: str | Protocol, subset: s
 
 
 def in_crowd(annotations: Annotations, rules: Protocol) -> Bools:
-    """[N] Whether each box overlaps another annotation, ignored ones included."""
+    """[N] Whether each box overlaps another annotation. The benchmarks count ignored ones too."""
+    if not rules.crowds_count_ignored:
+        people, crowded = annotations.take(~annotations.ignore), np.zeros(len(annotations.boxes), dtype=bool)
+        crowded[~annotations.ignore] = (
+            highest_neighbour_iou(people.image_index, people.boxes, CROWD_IOU) >= CROWD_IOU
+        )
+        return crowded
     if not rules.per_class:
         return highest_neighbour_iou(annotations.image_index, annotations.boxes, CROWD_IOU) >= CROWD_IOU
     # VOC's crowd is counted within a class and on the raw corners, without the devkit's extra pixel.

@@ -1,0 +1,97 @@
+"""Detections as JSON objects, one a box: COCO's results list, and others that name their fields."""
+
+import json
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from reploss.datasets.fields import (
+    MAX_FIELDS,
+    NUMBER_ROLES,
+    detections_from,
+    find_roles,
+    may_hold_classes,
+    missing_field,
+)
+from reploss.datasets.jsonfile import Box, box_array, decode
+from reploss.datasets.source import Source
+from reploss.datasets.structures import Detections
+from reploss.errors import UserError
+from reploss.files import PathLike, read_text, write_atomically
+
+_ROLE_TYPES = {"box": Box, "id": int | str, "file": int | str, "video": int | str}
+
+
+class _Result(msgspec.Struct, gc=False, omit_defaults=True):
+    image_id: int | str
+    bbox: Box
+    score: float
+    category_id: int | None = None
+    category_name: str | None = None
+    file_name: str | None = None
+
+
+def read_coco_results(path: PathLike) -> Detections:
+    """A COCO results list: objects of `image_id`, `bbox`, `score` and, optionally, `category_id`."""
+    return read_objects(read_text(Path(path)), Source(Path(path))).noting(source=str(path), format="coco")
+
+
+def read_objects(text: str, source: Source) -> Detections:
+    """A JSON list of detections. No field is dropped unseen, even if only one object has it."""
+    path = source.path
+    try:
+        first = json.JSONDecoder().raw_decode(text[text.find("{") :][:100_000])[0]
+        fields = _columns(text, first, path)
+    except (ValueError, RecursionError):  # The first object does not speak for all, or something is wrong.
+        rows = decode(text, list[dict[str, Any]], path)
+        if not rows:
+            return Detections([], [], [])
+        examples = {key: value for row in rows for key, value in row.items()}
+        fields = _columns(text, examples, path)
+    return detections_from(fields, source, lambda row: f"{path}: detection {row + 1}")
+
+
+def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Every field of the objects, which have no other keys than the example. Unneeded ones are None."""
+    roles = find_roles(list(example))
+    if missing := missing_field(roles):
+        raise UserError(f"{path}: the detections have {', '.join(list(example)[:10])}, but no {missing}")
+    if len(example) > MAX_FIELDS:
+        raise UserError(f"{path}: the detections have more than the limit of {MAX_FIELDS} fields")
+    types = {name: float if role in NUMBER_ROLES else _ROLE_TYPES[role] for role, name in roles.items()}
+    wanted = {
+        key for key in example if key in types or may_hold_classes(key) or isinstance(example[key], str)
+    }
+    keys = {f"field{number}": key for number, key in enumerate(example)}
+    definitions: list[Any] = [
+        (slot, types[key]) if key in types else (slot, Any if key in wanted else msgspec.Raw, None)
+        for slot, key in keys.items()
+    ]
+    row: Any = msgspec.defstruct(
+        "Row", definitions, rename=keys, kw_only=True, gc=False, forbid_unknown_fields=True
+    )
+    rows = decode(text, list[row], path)
+
+    def column(slot: str, key: str) -> Any:
+        get: Callable[[Any], Any] = attrgetter(slot)
+        if types.get(key) is float:
+            return np.fromiter(map(get, rows), np.float64, len(rows))
+        return box_array(list(map(get, rows))) if types.get(key) is Box else list(map(get, rows))
+
+    return {key: column(slot, key) if key in wanted else None for slot, key in keys.items()}
+
+
+def write_coco_results(path: PathLike, detections: Detections) -> None:
+    """Write a COCO results list, atomically and without rounding. The category defaults to 1."""
+    if detections.origin.in_shares:
+        raise UserError(f"{detections.origin.source}: boxes in shares of the image cannot be COCO results")
+    optional = [detections.category_ids, detections.class_names, detections.file_names]
+    if detections.category_ids is None and detections.class_names is None:
+        optional[0] = np.ones(len(detections), np.int64)
+    columns = [detections.image_ids, detections.boxes, detections.scores, *optional]
+    lists = [[None] * len(detections) if column is None else column.tolist() for column in columns]
+    write_atomically(path, msgspec.json.encode(list(map(_Result, *lists))))
