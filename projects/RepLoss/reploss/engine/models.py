@@ -54,7 +54,7 @@ def build_detector(cfg: CfgNode, *, for_training: bool = True) -> nn.Module:
     return model.to(memory_format=torch.channels_last) if cfg.MODEL.DEVICE == "cpu" else model
 
 
-def _mend_top_level(backbone: nn.Module) -> None:
+def _mend_top_level(backbone: modeling.Backbone) -> None:
     """Detectron2 pools the extra level from "p5", even where the pyramid ends before res5."""
     if isinstance(getattr(backbone, "top_block", None), LastLevelMaxPool):
         backbone.top_block.in_feature = list(backbone.output_shape())[-2]

@@ -22,7 +22,8 @@ class RepLossCascadeROIHeads(CrowdROIHeads, CascadeROIHeads):
     def box_losses(
         self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
     ) -> dict[str, Tensor]:
-        maps, losses = self.maps(features, self.box_in_features), {}
+        maps = self.maps(features, self.box_in_features)
+        losses: dict[str, Tensor] = {}
         for stage, predictor in enumerate(self.box_predictor):
             predictions = self._run_stage(maps, rois, stage)
             with get_event_storage().name_scope(f"stage{stage}"):
