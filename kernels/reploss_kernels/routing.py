@@ -77,8 +77,3 @@ def widened(values: Tensor) -> Tensor:
     if values.requires_grad:
         values = values.detach()
     return values if values.dtype in (torch.float32, torch.float64) else values.float()
-
-
-def load_torchvision() -> None:
-    """Registers `torch.ops.torchvision`. The import takes a second, which the CPU kernels do without."""
-    import torchvision  # noqa: F401

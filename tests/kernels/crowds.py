@@ -52,7 +52,8 @@ class Wrapped(torch.nn.Module):
 def traced(function, example):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.filterwarnings("error", category=torch.jit.TracerWarning, module="reploss_kernels")
         return torch.jit.trace(Wrapped(function), example, check_trace=False)
 
 

@@ -67,10 +67,11 @@ def test_classes_leave_each_other_alone(labels, backend):
 
 
 @pytest.mark.parametrize("count", [30, 600])
-@pytest.mark.parametrize("odd_scores", [[0.0, -0.0, -1.0, 3e38], [NAN, INF, -INF, NAN]])
+@pytest.mark.parametrize("odd_scores", [[-0.0, 0.0, -3e38, 3e38], [NAN, INF, -INF, NAN]])
 def test_odd_boxes_and_scores_fare_as_in_torchvision(count, odd_scores):
     boxes, scores = crowd(count)
     boxes[: len(ODD_BOXES)] = ODD_BOXES
+    scores -= 0.5
     scores[-12:] = torch.tensor(odd_scores * 3)
     for threshold in (0, 0.5, 1):
         assert torch.equal(nms(boxes, scores, threshold), torchvision.ops.nms(boxes, scores, threshold))

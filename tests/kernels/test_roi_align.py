@@ -35,6 +35,7 @@ def with_gradients(pool, maps):
     return pooled, *torch.autograd.grad(pooled, maps, upstream)
 
 
+@torch.compiler.disable
 def oracle(features, rois, size, scale, ratio, aligned):
     """The mean of bilinear samples, a sample at a time, with each cell's weight as a tent."""
 
@@ -95,6 +96,14 @@ def test_every_layout_and_dtype_matches_torchvision(channels, size, count, dtype
             assert_close((pooled, gradient), expected)
             assert pooled.is_contiguous(memory_format=layout)
             assert given is not last or gradient.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("width", [9, 70])
+def test_a_box_alone_gets_the_bits_that_it_gets_among_many(width):
+    """Alone, only the cells beneath it are turned channels last."""
+    features, rois = noise(2, 20, 60, width), rois_of(80)
+    alone = [roi_align(features, roi[None], 3, 0.5, 0, True) for roi in rois]
+    assert torch.equal(torch.cat(alone), roi_align(features, rois, 3, 0.5, 0, True))
 
 
 def test_bf16_is_summed_in_fp32_and_rounded_once():
@@ -194,6 +203,11 @@ def second_derivative(function, features):
     return torch.autograd.grad(gradient.square().sum(), features)
 
 
+def compile_anew(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager")
+
+
 def dual_numbers(function, features):
     with torch.autograd.forward_ad.dual_level():
         dual = torch.autograd.forward_ad.make_dual(features, features.cos())
@@ -209,8 +223,19 @@ def dual_numbers(function, features):
         lambda function, x: torch.func.jacfwd(function)(x),
         lambda function, x: torch.func.hessian(lambda x: function(x).pow(3).sum())(x),
         lambda function, x: torch.func.vmap(function, in_dims=4)(torch.stack([x, x.cos(), -x], 4)),
+        lambda function, x: compile_anew(lambda x: torch.func.jvp(function, (x,), (x.cos(),))[1])(x),
+        lambda function, x: compile_anew(torch.func.grad(lambda x: function(x).square().sum()))(x),
     ],
-    ids=["backward twice", "forward mode", "jacrev", "jacfwd", "hessian", "vmap"],
+    ids=[
+        "backward twice",
+        "forward mode",
+        "jacrev",
+        "jacfwd",
+        "hessian",
+        "vmap",
+        "compiled jvp",
+        "compiled grad",
+    ],
 )
 def test_every_kind_of_derivative_is_right(derive):
     rois, levels, other = (
@@ -287,8 +312,10 @@ def test_bad_arguments_are_named(change, message, backend):
         roi_align(**good | {"levels": torch.tensor([0]), "backend": backend} | change)
 
 
-def test_what_cannot_be_batched_names_the_way_out():
+def test_a_missing_derivative_names_the_way_out():
     features, rois = pyramid(2)[0], rois_of(4)
+    with pytest.raises(RuntimeError, match="pass CPU maps in float32"):
+        dual_numbers(lambda x: roi_align(x, rois, 2), features.double())
     with pytest.raises(RuntimeError, match="pass them all at once"):
         torch.func.vmap(lambda rois: roi_align(features, rois, 2))(rois[:, None])
     with pytest.raises(RuntimeError, match=r"use torch\.func\.jacrev"):

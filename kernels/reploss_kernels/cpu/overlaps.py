@@ -45,24 +45,35 @@ def get_box(table: ndarray, place: int) -> tuple:
 
 
 @inlined
-def bounds(table: ndarray, block: int) -> tuple:
-    """The box around a block's boxes. Its area is left out."""
+def load_boxes(table: ndarray, block: int) -> tuple:
     return (
-        lanes.smallest(lanes.load(table, block, LEFT)),
-        lanes.smallest(lanes.load(table, block, TOP)),
-        lanes.largest(lanes.load(table, block, RIGHT)),
-        lanes.largest(lanes.load(table, block, BOTTOM)),
+        lanes.load(table, block, LEFT),
+        lanes.load(table, block, TOP),
+        lanes.load(table, block, RIGHT),
+        lanes.load(table, block, BOTTOM),
+        lanes.load(table, block, AREA),
+    )
+
+
+@inlined
+def bounds(boxes: tuple) -> tuple:
+    """The box around a block's boxes. Its area is left out."""
+    left, top, right, bottom, _ = boxes
+    return (
+        lanes.smallest(left),
+        lanes.smallest(top),
+        lanes.largest(right),
+        lanes.largest(bottom),
         np.float32(0),
     )
 
 
 @inlined
 def intersection(table: ndarray, block: int, box: tuple) -> Any:
-    left = lanes.maximum(lanes.load(table, block, LEFT), box[LEFT])
-    top = lanes.maximum(lanes.load(table, block, TOP), box[TOP])
-    right = lanes.minimum(lanes.load(table, block, RIGHT), box[RIGHT])
-    bottom = lanes.minimum(lanes.load(table, block, BOTTOM), box[BOTTOM])
-    return lanes.mul_rn(lanes.maximum(right - left, 0), lanes.maximum(bottom - top, 0))
+    left, top, right, bottom, _ = load_boxes(table, block)
+    width = lanes.minimum(right, box[RIGHT]) - lanes.maximum(left, box[LEFT])
+    height = lanes.minimum(bottom, box[BOTTOM]) - lanes.maximum(top, box[TOP])
+    return lanes.mul_rn(lanes.maximum(width, 0), lanes.maximum(height, 0))
 
 
 @inlined

@@ -10,7 +10,7 @@ from ..checks import MAX_ROWS
 from ..cpu import lanes
 from ..cpu.compiler import inlined, kernel
 from ..cpu.lanes import WIDTH
-from ..cpu.overlaps import AREA, NOWHERE, bounds, get_box, intersection, iou, put_box, read_box
+from ..cpu.overlaps import AREA, NOWHERE, bounds, get_box, intersection, iou, load_boxes, put_box, read_box
 
 FIELDS = AREA + 1
 RUN = 16  # Blocks that share one list of nearby ground truths.
@@ -48,12 +48,13 @@ def _match(
         blocks = min(RUN, (len(highest) - start) // WIDTH)
         _fill(run, boxes[start : start + RUN * WIDTH])
         for block in range(RUN):
-            put_box(outline, block, bounds(run, block))
+            put_box(outline, block, bounds(load_boxes(run, block)))
+        whole = bounds(load_boxes(outline, 0))
         best = highest[start : start + blocks * WIDTH].reshape(blocks, 1, WIDTH)
         covered = coverage[start : start + blocks * WIDTH].reshape(blocks, 1, WIDTH)
         best[:], covered[:], winners[:] = 0, 0, 0
 
-        for person in near_people[: _near(people, bounds(outline, 0), near_people)]:
+        for person in near_people[: _near(people, whole, near_people)]:
             box = get_box(people, person)
             met = lanes.bits(intersection(outline, 0, box) > 0)
             if logged + RUN > len(log):
@@ -71,7 +72,7 @@ def _match(
                     log[logged, 2] = latest[person] if most == record[person] else -1
                     record[person], latest[person] = most, logged
                     logged += 1
-        for region in near_ignored[: _near(ignored, bounds(outline, 0), near_ignored)]:
+        for region in near_ignored[: _near(ignored, whole, near_ignored)]:
             box = get_box(ignored, region)
             met = lanes.bits(intersection(outline, 0, box) > 0)
             while met:

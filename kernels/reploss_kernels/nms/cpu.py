@@ -7,14 +7,16 @@ from torch import Tensor
 
 from ..checks import MAX_ROWS
 from ..cpu import lanes
-from ..cpu.compiler import kernel
+from ..cpu.compiler import inlined, kernel
 from ..cpu.lanes import WIDTH
 from ..cpu.overlaps import AREA, FAR, get_box, iou
+from .ranking import falling_rows
 from .reference import check_finite, ranks
 from .tree import CLASS, GONE, SCORE, best, build, report_best, search
 
 HARD, LINEAR = -1.0, 0.0  # In place of the Gaussian's sigma.
 NOT_FINITE = -1  # In place of the number kept.
+PATIENCE = 64
 NO_CLASSES, NO_SCORES = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
@@ -95,42 +97,62 @@ def _suppress(
             final[row] = max(scores[row], np.float32(0))
     elif cut > threshold:
         cut = np.nextafter(cut, -FAR)  # torchvision compares an fp32 IoU with a double.
-    # An IoU above the cut covers that share of either box, less a margin for rounding.
-    share = cut * np.float32(0.999)
+    inset = np.float32(0.999 * min(threshold, 1) / (1 + threshold))  # Less a margin for rounding.
 
-    tree, first_leaf, places = build(boxes, scores if sigma == HARD else final, classes)
+    tree, first_leaf, places = build(boxes, scores if sigma == HARD else final, classes, inset)
     found = np.empty(len(tree), np.uint32)
-    for count in range(min(limit, len(boxes))):
+    most = min(limit, len(boxes))
+    # Asking the tree for its best box is slow. Hard NMS changes no score, so a long run sorts them instead.
+    patience = PATIENCE + len(boxes) // 32
+    if sigma != HARD or most < 2 * patience:
+        patience = most
+    for count in range(patience):
         score, first = best(tree, 0)
         if not score > floor:
             return count
         rows[count] = np.int64(first)
         if sigma != HARD:
             final[count] = score
-        place = places[np.uint32(first)]
-        node, lane = lanes.locate(place)
-        box, label = get_box(tree, place), tree[node, CLASS, lane]
-        tree[node, SCORE, lane] = GONE
+        _keep(tree, first_leaf, places[np.uint32(first)], (cut, inset, sigma, floor), found, True)
+    count = patience
+    if count < most:
+        for row in falling_rows(scores):
+            leaf, lane = lanes.locate(places[row])
+            if count < most and tree[leaf, SCORE, lane] > GONE:
+                rows[count] = row
+                count += 1
+                _keep(tree, first_leaf, places[row], (cut, inset, sigma, floor), found, False)
+    return count
 
-        start, end = search(tree, first_leaf, box, label, share, floor, found) if box[AREA] > 0 else (0, 0)
-        for index in range(start, end):
-            leaf = found[index]
-            overlap, old = iou(tree, leaf, box), lanes.load(tree, leaf, SCORE)
-            hit = (overlap > cut) & (old > floor) & (lanes.load(tree, leaf, CLASS) == label)
-            if lanes.any_lane(hit):
-                if sigma == HARD:
-                    new = lanes.full(GONE)
-                elif sigma == LINEAR:
-                    new = old * (1 - overlap)
-                else:
-                    new = old * lanes.exp(-(overlap * overlap) / sigma)
-                lanes.store(tree, leaf, SCORE, lanes.where(hit, new, old))
-                if leaf:
-                    report_best(tree, np.int64(leaf))
-        for index in range(start - 1, 0, -1):
-            report_best(tree, np.int64(found[index]))
-        own = np.int64(node)
-        while own:
-            report_best(tree, own)
-            own = (own - 1) // WIDTH
-    return min(limit, len(boxes))
+
+@inlined
+def _keep(tree: ndarray, first_leaf: int, place: int, rule: tuple, found: ndarray, report: bool) -> None:
+    """Takes a box out and lowers its neighbours' scores. With `report`, each node's best stays true."""
+    cut, inset, sigma, floor = rule
+    node, lane = lanes.locate(place)
+    box, label = get_box(tree, place), tree[node, CLASS, lane]
+    tree[node, SCORE, lane] = GONE
+    above = np.int64(node)
+    while report and above:
+        report_best(tree, above)
+        above = (above - 1) // WIDTH
+
+    changed = False
+    start, end = search(tree, first_leaf, box, label, inset, floor, found) if box[AREA] > 0 else (0, 0)
+    for index in range(start, end):
+        leaf = found[index]
+        overlap, old = iou(tree, leaf, box), lanes.load(tree, leaf, SCORE)
+        hit = (overlap > cut) & (old > floor) & (lanes.load(tree, leaf, CLASS) == label)
+        if lanes.any_lane(hit):
+            if sigma == HARD:
+                new = lanes.full(GONE)
+            elif sigma == LINEAR:
+                new = old * (1 - overlap)
+            else:
+                new = old * lanes.exp(-(overlap * overlap) / sigma)
+            lanes.store(tree, leaf, SCORE, lanes.where(hit, new, old))
+            changed = report
+            if report and leaf:
+                report_best(tree, np.int64(leaf))
+    for index in range(start - 1 if changed else 0, 0, -1):
+        report_best(tree, np.int64(found[index]))

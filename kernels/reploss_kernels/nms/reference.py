@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from ..modes import reading_back_is_free
-from ..routing import is_exported, load_torchvision
+from ..routing import is_exported
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor | None, limit: int) -> Tensor:
-    load_torchvision()
+    import torchvision  # noqa: F401 (registers its op; the CPU kernel does without this slow import)
+
     if scores.dtype != boxes.dtype:
         scores = ranks(scores).to(boxes.dtype)
     if classes is None:

@@ -1,9 +1,9 @@
 """A tree of boxes with sixteen children a node, so that one vector step looks at all of a node's.
 
 It is one table [nodes, FIELDS, WIDTH], laid out as a heap: lane i of node n describes node
-WIDTH * n + 1 + i. A leaf's lanes are boxes. Any other lane holds what lies beneath it: the bounds,
-the range of classes, and the best score with its row. So the root knows the best box of all, and a
-box's neighbours are found without a look at the rest.
+WIDTH * n + 1 + i. A leaf's lanes are boxes. Any other lane holds what lies beneath it: the bounds
+of the boxes' cores, the range of classes, and the best score with its row. So the root knows the best
+box of all, and a box's neighbours are found without a look at the rest.
 """
 
 import numpy as np
@@ -13,17 +13,18 @@ from numpy import ndarray
 from ..cpu import lanes
 from ..cpu.compiler import inlined
 from ..cpu.lanes import WIDTH
-from ..cpu.overlaps import AREA, FAR, NOWHERE, bounds, intersection, put_box, read_box
+from ..cpu.overlaps import AREA, BOTTOM, FAR, LEFT, NOWHERE, RIGHT, TOP, bounds, load_boxes, put_box, read_box
 
 SCORE, ROW, CLASS, LAST_CLASS, FIELDS = range(AREA + 1, AREA + 6)
 GONE = -FAR  # The score of a box that has been kept or dropped.
+TINY_AREA = 1e-30
 UNSORTED_BOXES = 8 * WIDTH  # Up to here, a look at every leaf costs less than sorting.
 # Each byte with its bits spread to the even places, for Morton's order.
 SPREAD = np.array([int(f"{byte:b}", 4) for byte in range(256)], np.uint32)
 
 
 @inlined
-def build(boxes: ndarray, scores: ndarray, classes: ndarray) -> tuple[ndarray, int, ndarray]:
+def build(boxes: ndarray, scores: ndarray, classes: ndarray, inset: float) -> tuple[ndarray, int, ndarray]:
     """Returns the tree, its first leaf, and each row's place. `classes` count from 0, or are empty."""
     count = len(boxes)
     leaves = (count + WIDTH - 1) // WIDTH
@@ -42,7 +43,8 @@ def build(boxes: ndarray, scores: ndarray, classes: ndarray) -> tuple[ndarray, i
         tree[leaf, SCORE, lane], tree[leaf, ROW, lane] = scores[row], row
         tree[leaf, CLASS, lane] = tree[leaf, LAST_CLASS, lane] = classes[row] if len(classes) else 0
     for node in range(len(tree) - 1, 0, -1):
-        put_box(tree, node - 1, bounds(tree, node))
+        below = load_boxes(tree, node)
+        put_box(tree, node - 1, bounds(_core(below, inset) if node >= first_leaf else below))
         parent, lane = lanes.locate(node - 1)
         tree[parent, CLASS, lane] = lanes.smallest(lanes.load(tree, node, CLASS))
         tree[parent, LAST_CLASS, lane] = lanes.largest(lanes.load(tree, node, LAST_CLASS))
@@ -71,20 +73,37 @@ def report_best(tree: ndarray, node: int) -> None:
 
 
 @inlined
+def _core(box: tuple, inset: float) -> tuple:
+    """Boxes shrunk by `inset` of their size on each side.
+
+    If an IoU exceeds t, the boxes still meet after an inset of t / (1 + t).
+    """
+    left, top, right, bottom, area = box
+    # A tiny area is too coarsely rounded for that to hold.
+    across = lanes.where(area > TINY_AREA, (right - left) * inset, 0)
+    down = lanes.where(area > TINY_AREA, (bottom - top) * inset, 0)
+    return left + across, top + down, right - across, bottom - down, area
+
+
+@inlined
 def search(
-    tree: ndarray, first_leaf: int, box: tuple, label: float, share: float, floor: float, found: ndarray
+    tree: ndarray, first_leaf: int, box: tuple, label: float, inset: float, floor: float, found: ndarray
 ) -> tuple[int, int]:
-    """Lists the nodes that may hold a box of class `label`, above `floor`, that covers `share` of `box`.
+    """Lists the nodes that may hold a box of class `label`, above `floor`, whose core meets that of `box`.
 
     Parents come before their children in `found`. Returns where its leaves start and end.
     """
-    least = max(box[AREA] * share, np.float32(1e-45))
+    left, top, right, bottom, _ = _core((box[0], box[1], box[2], box[3], lanes.full(box[AREA])), inset)
     found[0], start, end = 0, 0, 1
     while start < end and found[start] < first_leaf:
         node = found[start]
         start += 1
+        child = load_boxes(tree, node)
         children = lanes.bits(
-            (intersection(tree, node, box) >= least)
+            (right >= child[LEFT])
+            & (child[RIGHT] >= left)
+            & (bottom >= child[TOP])
+            & (child[BOTTOM] >= top)
             & (lanes.load(tree, node, SCORE) > floor)
             & (label >= lanes.load(tree, node, CLASS))
             & (lanes.load(tree, node, LAST_CLASS) >= label)

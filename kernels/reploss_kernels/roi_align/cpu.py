@@ -18,11 +18,10 @@ from ..cpu.threads import run_parts
 from .derivatives import Layout, new_features, new_maps
 from .memory import aligned_floats, copy, flat, read, read_one, whole, with_huge_pages, write, write_one
 from .reference import Sampling, check_indices
-from .taps import X, Y, find_taps, new_taps
+from .taps import X, Y, extent, find_taps, new_taps
 
 GROUP = 4 * WIDTH  # Channels summed at once, which spreads the cost of a tap.
 VALUES_PER_THREAD = 2**18  # Less work than this is done before another thread would wake.
-CELLS_PER_BIN = 16  # A map is turned channels last unless it has more cells than this for each bin pooled.
 RUN = 256  # Cells turned at once.
 
 
@@ -38,8 +37,10 @@ def pool(
         if len(rows) == 0:
             continue
         features, last = _dense(features)
-        if not last and channels >= WIDTH and len(rows) * bins * CELLS_PER_BIN * channels > features.numel():
-            features, last = _turned(features), True
+        # Vectors need the channels last. For a few boxes, it is cheaper to turn only the cells beneath them.
+        if not last and channels >= WIDTH:
+            few = _cells_beneath(boxes, rows, sampling.scales[level]) * channels < features.numel()
+            features, last = (features, False) if few else (_turned(features), True)
         source = flat(features), tuple(features.shape), last
         parts = min(len(rows), _parts(len(rows) * bins * channels))
         run_parts(_pool, parts, *source, boxes, rows, _of_level(sampling, level), flat(pooled), channels_last)
@@ -106,6 +107,15 @@ def _turned(features: Tensor) -> Tensor:
 
 
 @kernel
+def _cells_beneath(rois: ndarray, rows: ndarray, scale: float) -> float:
+    cells = 0.0
+    for row in rows:
+        width, height = abs(rois[row, 3] - rois[row, 1]) * scale, abs(rois[row, 4] - rois[row, 2]) * scale
+        cells += (width + WIDTH) * (height + 2)
+    return cells
+
+
+@kernel
 def _turn(first: int, step: int, source: ndarray, shape: tuple, target: ndarray) -> None:
     images, channels, height, width = shape
     cells = height * width
@@ -146,8 +156,27 @@ def _pool(
         origin = int(rois[row, 0]) * channels * height * width
         if not find_taps(rois, row, sampling, height, width, taps):
             tile[:] = np.nan
-        elif source_last and channels >= WIDTH:
+        elif channels >= WIDTH and source_last:
             _pool_vectors(source, origin, channels, width, size, taps, tile)
+        elif channels >= WIDTH:
+            (top, bottom), (left, right) = extent(taps, Y, size), extent(taps, X, size)
+            across = min(max(right - left, WIDTH), width)
+            left = min(left, width - across)
+            window = np.empty(max(bottom - top, 0) * across * channels, source.dtype)
+            for y in range(top, bottom):
+                to = (y - top) * across * channels
+                copy(
+                    source,
+                    origin + y * width + left,
+                    height * width,
+                    window,
+                    to,
+                    channels,
+                    channels,
+                    across,
+                    not source_last,
+                )
+            _pool_vectors(window, -(top * across + left) * channels, channels, across, size, taps, tile)
         else:
             plane, apart = (1, channels) if source_last else (height * width, 1)
             for channel in range(channels):
@@ -167,7 +196,7 @@ def _pool(
         )
 
 
-@inlined
+@kernel
 def _pool_vectors(
     source: ndarray, origin: int, channels: int, width: int, size: tuple, taps: tuple, tile: ndarray
 ) -> None:

@@ -30,9 +30,12 @@ def pool(
 ) -> Tensor:
     if maps[0].dtype == torch.float16:
         return pool([each.float() for each in maps], rois, levels, sampling, channels_last).half()
-    if torch.compiler.is_compiling() and not is_transformed():
+    if torch.compiler.is_compiling():
+        if is_transformed():  # The compiler would skip the rules below, and take the derivative for zero.
+            return torch.compiler.disable(pool)(maps, rois, levels, sampling, channels_last)
         return _pool_op(maps, rois.float(), levels, *sampling, channels_last)
-    return _Pool.apply(rois.float(), levels, sampling, channels_last, *maps)
+    recorded = is_transformed() or (torch.is_grad_enabled() and any(each.requires_grad for each in maps))
+    return (_Pool.apply if recorded else _Pool.forward)(rois.float(), levels, sampling, channels_last, *maps)
 
 
 def _layout(maps: list[Tensor]) -> Layout:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..modes import reading_back_is_free
-from ..routing import load_torchvision
+from ..modes import is_transformed, reading_back_is_free
 
 # How many cells a corner may lie outside its map. The samples, and so the time, grow with a box's size.
 REACH = 2**14
@@ -22,7 +21,11 @@ class Sampling(NamedTuple):
 def pool(
     maps: list[Tensor], rois: Tensor, levels: Tensor | None, sampling: Sampling, channels_last: bool
 ) -> Tensor:
-    load_torchvision()
+    if is_transformed():
+        raise RuntimeError(
+            "torchvision's RoIAlign has no forward mode and no torch.func; "
+            "pass CPU maps in float32 or narrower, with backend='auto'"
+        )
     # Elsewhere a look at the values would stall the device or break the graph, and such a box gives NaN.
     if reading_back_is_free(rois):
         check_indices(rois, levels, len(maps[0]), len(maps))
@@ -39,6 +42,8 @@ def pool(
 
 
 def _pool_level(features: Tensor, rois: Tensor, scale: float, sampling: Sampling) -> Tensor:
+    from torchvision.ops import roi_align  # The import takes a second, which the CPU kernels do without.
+
     real = torch.float64 if features.dtype == torch.float64 else torch.float32
     rois = rois.to(real)
     images, _, height, width = features.shape
@@ -48,13 +53,8 @@ def _pool_level(features: Tensor, rois: Tensor, scale: float, sampling: Sampling
     sound = torch.cat(inside, dim=1).all(dim=1, keepdim=True)
     if sampling.aligned and sampling.ratio <= 0:  # An inverted side has no samples, not a negative number.
         rois = torch.cat([rois[:, :3], torch.maximum(rois[:, 1:3], rois[:, 3:])], dim=1)
-    pooled = torch.ops.torchvision.roi_align(
-        features.to(real),
-        torch.where(sound, rois, 0),
-        scale,
-        *sampling.size,
-        sampling.ratio,
-        sampling.aligned,
+    pooled = roi_align(
+        features.to(real), torch.where(sound, rois, 0), sampling.size, scale, sampling.ratio, sampling.aligned
     )
     return torch.where(sound[:, :, None, None], pooled.to(features.dtype), torch.nan)
 

@@ -55,3 +55,15 @@ def find_taps(rois: ndarray, row: int, sampling: tuple, height: int, width: int,
                         count += 1
             counts[axis, place] = count
     return True
+
+
+@inlined
+def extent(taps: tuple, axis: int, size: tuple) -> tuple[int, int]:
+    """The first cell that is read, and the one after the last. They cross if none is."""
+    counts, cells, _ = taps
+    first, end = cells.shape[2], 0
+    for place in range(size[axis]):
+        if counts[axis, place]:
+            first = min(first, cells[axis, place, 0])
+            end = max(end, cells[axis, place, counts[axis, place] - 1] + 1)
+    return first, end
