@@ -11,7 +11,7 @@ from PIL import Image
 from reploss.datasets import read_coco_results
 from reploss.engine import CrowdEvaluator, load_config, register_datasets
 from reploss.engine.data.splits import read_split
-from tests.engine.commands import DEMO, refusal, result, train, train_words
+from tests.engine.commands import DEMO, refusal, reploss, result, train, train_words
 
 # A recipe's data and rules, on a network and images that a test can afford.
 TINY = {
@@ -220,3 +220,82 @@ def test_several_classes_keep_their_ids_and_their_order_is_checked(scenes, tmp_p
     write(["person", "car"])
     words = train_words(tmp_path, options, ["--eval-only", "--resume"])
     assert "the checkpoint detects ['car', 'person']" in refusal(capsys, "train", *words)
+
+
+OWN = {
+    "DATASETS.TRAIN": ("custom_train",),
+    "DATASETS.TEST": ("custom_val",),
+    "DATASETS.TRAIN_SUBSET": "",
+    "TEST.EVAL_PERIOD": 2,
+}
+
+
+def own(path, protocol=""):
+    paths = {f"DATASETS.CUSTOM.{split}.ANNOTATIONS": path for split in ("TRAIN", "VAL")}
+    return OWN | paths | {"DATASETS.CUSTOM.PROTOCOL": protocol}
+
+
+def test_a_folder_of_mot_splits_needs_only_its_path(real_data, tmp_path, capsys):
+    scenes = real_data / "mot/scenes"
+    train(tmp_path, own(scenes) | {"INPUT.MIN_SIZE_TEST": 64, "MODEL.RPN.POST_NMS_TOPK_TEST": 5})
+    scores = result(tmp_path, dataset="custom_val")
+    assert (scores["protocol"], scores["images"], len(DatasetCatalog.get("custom_train"))) == (
+        "generic",
+        167,
+        419,
+    )
+    capsys.readouterr()
+    found = tmp_path / "inference/model_final/custom_val/detections.json"
+    assert reploss("eval", "--gt", scenes, "--dt", found, "--json") == 0
+    assert json.loads(capsys.readouterr().out)["subsets"] == scores["subsets"]
+
+
+def write_yolo(folder, splits):
+    for split, count in splits.items():
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for number in range(count):
+            Image.new("RGB", (200, 100), "grey").save(folder / f"images/{split}/{number}.jpg")
+            (folder / f"labels/{split}/{number}.txt").write_text("0 0.5 0.5 0.1 0.6\n")
+    places = "".join(f"{split}: images/{split}\n" for split in splits)
+    (folder / "data.yaml").write_text(f"{places}names: [person]\n")
+    return folder / "data.yaml"
+
+
+def test_a_yolo_data_set_trains_on_one_split_and_scores_the_other(tmp_path):
+    train(tmp_path, own(write_yolo(tmp_path / "yolo", {"train": 3, "val": 2})))
+    records = DatasetCatalog.get("custom_train")
+    assert len(records) == 3 and records[0]["annotations"][0]["bbox"] == pytest.approx([90, 20, 20, 60])
+    assert result(tmp_path, dataset="custom_val")["images"] == 2 and (tmp_path / "model_best.pth").exists()
+
+
+def test_one_split_never_stands_in_for_another(tmp_path, capsys):
+    options = own(write_yolo(tmp_path / "yolo", {"val": 2}))
+    assert "train" in refusal(capsys, "train", *train_words(tmp_path, options))
+
+
+@pytest.mark.parametrize("used", [(1, 1), (0, 1)])
+def test_classes_of_one_name_are_one_class(used, tmp_path):
+    Image.new("RGB", (200, 100), "grey").save(tmp_path / "a.jpg")
+    content = {
+        "images": [{"id": 0, "file_name": "a.jpg", "width": 200, "height": 100}],
+        "categories": [{"id": 0, "name": "people", "supercategory": "none"}, {"id": 1, "name": "people"}],
+        "annotations": [
+            {"image_id": 0, "category_id": each, "bbox": [50 * place, 9, 30, 70]}
+            for place, each in enumerate(used)
+        ],
+    }
+    (tmp_path / "export.json").write_text(json.dumps(content))
+    train(tmp_path, own(tmp_path / "export.json", "crowdhuman"))
+    assert (
+        result(tmp_path, dataset="custom_val")["subsets"]["all"]["targets"]
+        == count_targets("custom_train")
+        == 2
+    )
+    assert (tmp_path / "model_best.pth").exists()
+
+
+def test_a_validation_set_with_nothing_to_score_is_refused_before_training(tmp_path, capsys):
+    assert "nothing to score" in refusal(
+        capsys, "train", *train_words(tmp_path, {"TEST.SUBSETS": ("height=900:",)})
+    )

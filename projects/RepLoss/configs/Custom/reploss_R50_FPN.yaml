@@ -1,4 +1,4 @@
-# Your own COCO-style data: give its four paths here or on the command line.
+# Your own data, in COCO's, YOLO's or MOTChallenge's format: give its paths here or on the command line.
 _BASE_: ../CrowdHuman/reploss_R50_FPN.yaml
 OUTPUT_DIR: output/Custom/reploss_R50_FPN
 DATASETS:

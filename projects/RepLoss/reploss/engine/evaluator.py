@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from detectron2.utils import comm
 from reploss.datasets import Detections, write_coco_results
 from reploss.datasets.structures import ImageId
 from reploss.engine.data.registration import category_ids_of, split_of
+from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
 from reploss.metrics import Evaluation, evaluate, format_table
 from reploss.metrics.linking import scored_classes
@@ -29,14 +29,14 @@ Found = tuple[ImageId, Instances]
 
 
 def to_detections(found: Sequence[Found], category_ids: Sequence[int]) -> Detections:
-    corners = np.concatenate([np.zeros((0, 4)), *(each.pred_boxes.tensor.numpy() for _, each in found)])
     return Detections(
         np.repeat(
             np.array([image_id for image_id, _ in found], dtype=object), [len(each) for _, each in found]
         ),
-        np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
+        np.concatenate([np.zeros((0, 4)), *(each.pred_boxes.tensor.numpy() for _, each in found)]),
         np.concatenate([[], *(each.scores.float().numpy() for _, each in found)]),
         [category_ids[label] for _, each in found for label in each.pred_classes.tolist()],
+        box_format="xyxy",
     )
 
 
@@ -53,15 +53,27 @@ class CrowdEvaluator(DatasetEvaluator):
         self.subsets, self.ious = cfg.TEST.SUBSETS, cfg.TEST.IOU_THRESHOLDS or (0.5,)
         annotations = self.split.annotations
         self.category_ids = category_ids_of(dataset_name) or list(annotations.category_ids)
-        names = [annotations.class_names[annotations.category_ids.index(each)] for each in self.category_ids]
-        if len(names) > 1 and not self.split.protocol.per_class:
-            names = [
-                annotations.class_names[index] for index in scored_classes(annotations, None, several=False)
-            ]
-        self.scored_names: list[str] = names
-        self.scored_ids = [annotations.category_ids[annotations.class_names.index(name)] for name in names]
+        learned = [annotations.declared_classes[each] for each in self.category_ids]
+        scored = set(learned)
+        if len(scored) > 1 and not self.split.protocol.per_class:
+            try:
+                scored = set(scored_classes(annotations, None, several=False))
+            except UserError:
+                scored = set()
+            if not scored.intersection(learned):
+                raise UserError(
+                    f"{dataset_name}: its protocol scores people, and no class that is learned is named so; "
+                    "choose one class with DATASETS.CLASSES, or score each with DATASETS.CUSTOM.PROTOCOL voc"
+                )
+        self.scored_names = [annotations.class_names[index] for index in sorted(scored)]
+        self.scored_ids = [each for each in self.category_ids if annotations.declared_classes[each] in scored]
         for iou in self.ious:
-            self.score([], iou)  # Refuses a wrong subset or threshold.
+            # This also refuses a wrong subset or threshold.
+            reasons = [result.reason for result in self.score([], iou).subsets.values()]
+            if self.split.is_annotated and all(reasons):
+                raise UserError(
+                    f"{dataset_name} has nothing to score: {reasons[0]}; check it and TEST.SUBSETS"
+                )
         self.reset()
 
     def reset(self) -> None:
@@ -77,21 +89,17 @@ class CrowdEvaluator(DatasetEvaluator):
         annotations = self.split.annotations
         # CrowdHuman clips to the image, whose size its annotations do not hold.
         seen = {image_id: each.image_size[::-1] for image_id, each in found}
-        sizes = np.array([seen.get(image_id, (1, 1)) for image_id in annotations.image_ids])
+        sizes = {place: seen.get(image_id, (1, 1)) for place, image_id in enumerate(annotations.image_ids)}
         every = to_detections(found, self.category_ids)
         assert every.category_ids is not None
-        rows = np.isin(every.category_ids, self.scored_ids)
         return evaluate(
-            replace(
-                annotations, image_sizes=np.where(annotations.image_sizes > 0, annotations.image_sizes, sizes)
-            ),
-            Detections(
-                every.image_ids[rows], every.boxes[rows], every.scores[rows], every.category_ids[rows]
-            ),
+            annotations.with_sizes(sizes),
+            every.take(np.isin(every.category_ids, self.scored_ids)),
             self.split.protocol,
             self.subsets,
             iou=iou,
             classes=self.scored_names,
+            check=False,
         )
 
     def evaluate(self) -> dict[str, dict[str, float]]:

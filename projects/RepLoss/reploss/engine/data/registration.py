@@ -120,7 +120,7 @@ def split_of(name: str) -> DataSplit:
     if split := metadata.get("crowd_split"):
         return split
     records = DatasetCatalog.get(name)
-    protocol = get_protocol(metadata.get("protocol", "crowdhuman"))
+    protocol = get_protocol(metadata.get("protocol", "generic"))
     is_annotated = any(record.get("annotations") for record in records)
     return DataSplit(_annotations(name, records), Path(), protocol, is_annotated)
 

@@ -109,20 +109,28 @@ def _crowdhuman(root: Path, split: str) -> DataSplit:
 
 
 def _custom(custom: CfgNode, split: str) -> DataSplit:
-    given, protocol = custom[split.upper()], get_protocol(custom.PROTOCOL)
-    for key, text in given.items():
-        if not text or not Path(text).expanduser().exists():
+    def place(key: str, default: Path | None = None) -> Path:
+        text = custom[split.upper()][key]
+        path = Path(text).expanduser() if text else default
+        if path is None or not path.exists():
             problem = f"is {text}, which does not exist" if text else "is empty"
             raise UserError(f"DATASETS.CUSTOM.{split.upper()}.{key} {problem}; set it to your data's path")
-    path = Path(given.ANNOTATIONS).expanduser()
-    if path.suffix.lower() == ".json":
-        annotations = datasets.read_coco(path)
-    else:
-        # A folder in Caltech's or VOC's layout holds all its splits.
-        holds_splits = path.is_dir() and protocol.name not in ("citypersons", "crowdhuman", "eth")
-        name = f"inria_{split}" if protocol.name == "inria" else split
-        annotations = datasets.read_annotations(path, protocol.name, name if holds_splits else None)
-    return DataSplit(annotations, Path(given.IMAGES).expanduser(), protocol)
+        return path
+
+    path, protocol = place("ANNOTATIONS"), custom.PROTOCOL and get_protocol(custom.PROTOCOL).name
+    annotations = _read_split_or_whole(path, protocol or None, "eth" if protocol == "eth" else split)
+    images = place("IMAGES", annotations.image_folder)
+    return DataSplit(annotations, images, get_protocol(protocol or annotations.protocol))
+
+
+def _read_split_or_whole(path: Path, protocol: str | None, split: str) -> Annotations:
+    try:
+        return datasets.read_annotations(path, protocol, split)
+    except datasets.NoSuchSplitError:
+        whole = datasets.read_annotations(path, protocol)
+        if whole.split:  # The path holds splits, and another must not stand in for the one that it lacks.
+            raise
+        return whole
 
 
 def split_readers(cfg: CfgNode) -> dict[str, Callable[[], DataSplit]]:
