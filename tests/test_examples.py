@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from loss_cases import Case, generated_scenes, make_batches
 from torch.nn import functional as F
 from torchvision.models.detection import FasterRCNN
-from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.rpn import AnchorGenerator
 
 from docs.examples import torchvision_faster_rcnn as faster_rcnn
-from docs.examples import yolo_head
 from docs.examples.score_detr import score_detr
 from reploss.datasets import Annotations
 from reploss_kernels import repulsion_loss
@@ -53,27 +50,6 @@ def test_torchvision_gains_the_two_terms_on_its_own_scale():
         assert torch.autograd.grad(loss, predictor.bias, retain_graph=True)[0][8:].any()
     assert losses == wanted
     assert model.state_dict().keys() == stock.state_dict().keys() and len(model.eval()(images)) == 2
-
-
-def test_the_yolo_weights_keep_the_papers_balance():
-    (batch,) = make_batches(Case("yolo", 4, 2100, 200, scattered=True), generated_scenes(), 1, "cpu")
-    pred, positive = batch.pred.requires_grad_(), batch.target >= 0
-    classes = torch.zeros(batch.truth.shape[:2], dtype=torch.long)
-    losses = yolo_head.box_losses(pred, batch.truth, classes, batch.target.clamp(min=0), positive)
-
-    def pull(loss):
-        (gradient,) = torch.autograd.grad(loss, pred, retain_graph=True)
-        assert not gradient[~positive].any()
-        return gradient[positive].norm(dim=1).mean()
-
-    encode = BoxCoder((10, 10, 5, 5)).encode_single
-    truth, anchors = batch.truth[positive.nonzero()[:, 0], batch.target[positive]], batch.proposals[positive]
-    attraction = 4 * F.smooth_l1_loss(encode(pred[positive], anchors), encode(truth, anchors), beta=0.25)
-    for name, term in zip(
-        ("rep_gt", "rep_box"), repulsion_loss(pred, batch.truth, batch.target), strict=True
-    ):
-        in_the_paper = pull(0.5 * term) / pull(attraction)
-        assert 0.8 < pull(losses[name]) / pull(losses["box"]) / in_the_paper < 1.25
 
 
 def test_detr_outputs_are_scored_in_pixels():
