@@ -278,7 +278,7 @@ YOLO(path).train(**{arguments})
 
 
 def test_compile(folder, arguments, monkeypatch):
-    """Inductor takes a minute over even this model, so Dynamo's graphs run as they are."""
+    """Inductor takes half a minute over even this model, so Dynamo's graphs run as they are."""
     graphs, compile_with = [], torch.compile
 
     def backend(graph, inputs):
