@@ -34,6 +34,7 @@ def test_without_alpha_and_beta_the_losses_are_the_stock_heads(options):
     targets = [make.targets(CROWD), make.targets([]), make.targets(PAIR)]
     _, ours = make.run_head(make.head(options | NO_REPULSION), targets)
     stock = make.head(options | NO_REPULSION | {"MODEL.ROI_HEADS.NAME": "StandardROIHeads"})
+    stock.box_pooler = make.head().box_pooler  # It rounds differently, and has a test of its own.
     assert_close(ours, make.run_head(stock, targets)[1], rtol=0, atol=0)
 
 

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reploss.modeling import matching
+from reploss_kernels import match_boxes
 from tests.modeling import builders as make
 from tests.modeling.builders import CROWD, PAIR
 
@@ -49,23 +50,24 @@ def test_with_clipping_and_no_ignore_regions_it_is_the_stock_rpn(boundary):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_matching_in_blocks_equals_the_whole_matrix_ties_included(seed, monkeypatch):
-    monkeypatch.setattr(matching, "CPU_BLOCK_PAIRS", 1500)
+def test_labels_equal_those_of_the_whole_matrix_ties_included(seed):
     generator = torch.Generator().manual_seed(seed)
     people, anchors = random_boxes(11, generator)[[*range(11), 0, 5]], random_boxes(500, generator)
-    matches, is_best = matching.match(people, anchors)
-    index, labels = Matcher([2.0], [0, 1], allow_low_quality_matches=True)(pairwise_iou(people, anchors))
-    assert_close(matches.iou, pairwise_iou(people, anchors).amax(dim=0))
-    assert matches.index.equal(index) and is_best.equal(labels == 1)
-    assert matching.is_ignored(people, anchors).equal((pairwise_ioa(people, anchors) > 0.5).any(dim=0))
+    matcher = Matcher([0.3, 0.7], [0, -1, 1], allow_low_quality_matches=True)
+    index, expected = matcher(pairwise_iou(people, anchors))
+    labels, person = matching.label_boxes(anchors, make.targets(people.tensor), matcher)
+    assert labels.equal(expected) and person.equal(index.masked_fill(expected != 1, -1))
 
 
 def test_a_person_whom_no_anchor_touches_makes_no_positives():
-    _, is_best = matching.match(make.boxes([[900, 900, 910, 930]]), make.boxes(CROWD))
-    assert not is_best.any()
+    matcher = Matcher([0.5], [0, 1], allow_low_quality_matches=True)
+    labels, _ = matching.label_boxes(make.boxes(CROWD), make.targets([[900, 900, 910, 930]]), matcher)
+    assert not labels.any()
 
 
-def test_no_tensor_grows_with_people_times_anchors():
+def test_no_tensor_grows_with_people_times_anchors(monkeypatch):
+    monkeypatch.setattr(matching, "TOP_UP_PAIRS", 2**14)
+
     class Largest(TorchDispatchMode):
         elements = 0
 
@@ -79,7 +81,7 @@ def test_no_tensor_grows_with_people_times_anchors():
     crowd = make.targets(random_boxes(400, generator).tensor, random_boxes(100, generator).tensor)
     with Largest() as largest:
         built.label_and_sample_anchors(anchors, [crowd])
-    assert largest.elements <= matching.CPU_BLOCK_PAIRS < 100 * len(anchors[0])
+    assert largest.elements <= anchors[0].tensor.numel()
 
 
 def test_ignore_regions_remove_exactly_the_covered_non_positives():
@@ -93,7 +95,10 @@ def test_ignore_regions_remove_exactly_the_covered_non_positives():
     assert ignoring.equal(plain.masked_fill(covered & (plain != 1), -1))
 
 
-def test_scale_compensation_lowers_the_threshold_and_tops_up_to_the_mean():
+@pytest.mark.parametrize("pairs", [1, 1000])
+def test_scale_compensation_lowers_the_threshold_and_tops_up_to_the_mean(pairs, monkeypatch):
+    monkeypatch.setattr(matching, "TOP_UP_PAIRS", pairs)
+
     def anchor(left, iou):
         return [left, 0, left + 100 * iou, 100]
 
@@ -104,8 +109,8 @@ def test_scale_compensation_lowers_the_threshold_and_tops_up_to_the_mean():
         400: [0.12, 0.09, 0.05],
     }
     anchors = make.boxes([anchor(left, iou) for left, values in ious.items() for iou in values])
-    matches, is_best = matching.match(people, anchors)
-    positive, person = matching.compensate_scale(people, anchors, matches, is_best)
+    matches = match_boxes(people.tensor, anchors.tensor)
+    positive, person = matching.compensate_scale(people, anchors, matches, matches.is_best)
     # The first stage gives 7, 1 and 1 anchors, so the mean is 3. The last person has no more above 0.1.
     assert positive.tolist() == [True] * 7 + [False] + [True, False, True, True] + [True, False, False]
     assert person[positive].tolist() == [0] * 7 + [1] * 3 + [2]
@@ -114,9 +119,9 @@ def test_scale_compensation_lowers_the_threshold_and_tops_up_to_the_mean():
 def test_a_topped_up_anchor_regresses_to_the_person_it_was_given_to():
     people = make.boxes([[0, 0, 100, 100], [100, 0, 200, 100]])
     anchors = make.boxes([[0, 0, 100, 100]] * 3 + [[100, 0, 200, 100], [60, 0, 130, 100]])
-    matches, is_best = matching.match(people, anchors)
-    positive, person = matching.compensate_scale(people, anchors, matches, is_best)
-    assert matches.index[-1] == 0 and positive[-1] and person[-1] == 1
+    matches = match_boxes(people.tensor, anchors.tensor)
+    positive, person = matching.compensate_scale(people, anchors, matches, matches.is_best)
+    assert matches.truth_index[-1] == 0 and positive[-1] and person[-1] == 1
 
 
 def test_compactness_is_the_loss_of_each_persons_mean_residual():

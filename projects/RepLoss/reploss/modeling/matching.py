@@ -1,108 +1,51 @@
-"""BestPeople anchors and proposals to people and ignore regions, in bounded memory.
+"""Matches anchors and proposals to people and ignore regions, in bounded memory.
 
 Shapes: M people or regions, A anchors or proposals. The whole [M, A] matrix is never built, because
 400 people against a 1024 x 2048 image's anchors take gigabytes.
 """
 
-from collections.abc import Iterator
-
 import torch
 from detectron2.modeling.matcher import Matcher
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor
 
-from .targets import ignore_regions
+from reploss_kernels import Matches, match_boxes
 
-# A CPU is fastest on blocks that stay in its cache, and a GPU on few launches.
-CPU_BLOCK_PAIRS = 2**20
-GPU_BLOCK_PAIRS = 2**25
+from .targets import ignore_regions
 
 IGNORED_COVER = 0.5
 # The two stages of scale compensation in S3FD (Zhang et al., arXiv 1708.05237).
 LOWERED_IOU = 0.35
 TOP_UP_IOU = 0.1
-
-
-def _intersections(boxes: Boxes, anchors: Boxes) -> Iterator[tuple[slice, Tensor]]:
-    """Yields some rows of `boxes` and their [rows, A] areas of intersection, until all are done."""
-    pairs = CPU_BLOCK_PAIRS if anchors.device.type == "cpu" else GPU_BLOCK_PAIRS
-    step = max(pairs // max(len(anchors), 1), 1)
-    left, top, right, bottom = anchors.tensor.t().contiguous()
-    for start in range(0, len(boxes), step):
-        rows = slice(start, start + step)
-        x1, y1, x2, y2 = boxes.tensor[rows].split(1, dim=1)
-        width = torch.minimum(x2, right).sub_(torch.maximum(x1, left)).relu_()
-        height = torch.minimum(y2, bottom).sub_(torch.maximum(y1, top)).relu_()
-        yield rows, width.mul_(height)
-
-
-def _ious(people: Boxes, anchors: Boxes) -> Iterator[tuple[slice, Tensor]]:
-    people_area, anchor_area = people.area()[:, None], anchors.area()
-    for rows, overlap in _intersections(people, anchors):
-        yield rows, overlap.div_((people_area[rows] + anchor_area).sub_(overlap))
-
-
-def is_ignored(regions: Boxes, anchors: Boxes) -> Tensor:
-    """[A] whether a single ignore region covers more than half of each anchor."""
-    covered = anchors.tensor.new_zeros(len(anchors))
-    for _, overlap in _intersections(regions, anchors):
-        covered = torch.maximum(covered, overlap.amax(dim=0))
-    return covered > IGNORED_COVER * anchors.area()
-
-
-class BestPeople:
-    """Each anchor's person of highest IoU; the earlier person wins a tie.
-
-    Attributes:
-        iou: [A] that IoU, or 0.
-        index: [A] that person, or 0.
-    """
-
-    def __init__(self, anchors: Boxes) -> None:
-        self.iou = anchors.tensor.new_zeros(len(anchors))
-        self.index = torch.zeros_like(self.iou, dtype=torch.int64)
-
-    def update(self, rows: slice, iou: Tensor) -> None:
-        best, row = iou.max(dim=0)
-        self.index = torch.where(best > self.iou, row + rows.start, self.index)
-        self.iou = torch.maximum(best, self.iou)
-
-
-def match(people: Boxes, anchors: Boxes) -> tuple[BestPeople, Tensor]:
-    """The matches, and [A] whether each anchor is the best that some person has."""
-    matches = BestPeople(anchors)
-    is_best = torch.zeros_like(matches.iou, dtype=torch.bool)
-    for rows, iou in _ious(people, anchors):
-        matches.update(rows, iou)
-        # The floor stops a person whom no anchor touches from tying with all of them.
-        best = iou.amax(dim=1, keepdim=True).clamp_(min=torch.finfo(iou.dtype).tiny)
-        is_best |= (iou == best).any(dim=0)
-    return matches, is_best
+TOP_UP_PAIRS = 2**22
 
 
 def compensate_scale(
-    people: Boxes, anchors: Boxes, matches: BestPeople, positive: Tensor
+    people: Boxes, anchors: Boxes, matches: Matches, positive: Tensor
 ) -> tuple[Tensor, Tensor]:
     """S3FD's matching: lower the threshold, then top up people with fewer anchors than the image's mean.
 
     Returns [A] whether each anchor is now positive, and [A] its person.
     """
     positive = positive | (matches.iou >= LOWERED_IOU)
-    counts = torch.bincount(matches.index[positive], minlength=len(people))
+    person = matches.truth_index
+    counts = person.new_zeros(len(people)).index_add_(0, person, positive.long())
     quota = max(round(int(counts.sum()) / len(people)), 1)
-    (short,) = (counts < quota).nonzero(as_tuple=True)
-    if len(short) == 0:
-        return positive, matches.index
+    short = (counts < quota).nonzero()[:, 0]
+    free = (~positive & (matches.iou > TOP_UP_IOU)).nonzero()[:, 0]
+    if len(short) == 0 or len(free) == 0:
+        return positive, person
 
-    wanted = (quota - counts[short])[:, None]
-    rank = torch.arange(quota, device=wanted.device)
-    extra = BestPeople(anchors)
-    for rows, iou in _ious(people[short], anchors):
-        best, columns = iou.masked_fill_(positive, 0).topk(quota, dim=1)
-        taken = (rank < wanted[rows]) & (best > TOP_UP_IOU)
-        extra.update(rows, iou.zero_().scatter_(1, columns, best * taken))
-    topped_up = extra.iou > 0
-    return positive | topped_up, torch.where(topped_up, short[extra.index], matches.index)
+    # An anchor that several people ask for goes to the one it overlaps most; the earlier wins a tie.
+    spare, highest, taker = anchors[free], matches.iou.new_zeros(len(free)), person[free]
+    rank = torch.arange(min(quota, len(free)), device=free.device)
+    for block in short.split(max(TOP_UP_PAIRS // len(free), 1)):
+        iou = pairwise_iou(people[block], spare)
+        best, columns = iou.topk(len(rank), dim=1)
+        taken = (rank < quota - counts[block, None]) & (best > TOP_UP_IOU)
+        offer, row = iou.zero_().scatter_(1, columns, best * taken).max(dim=0)
+        taker, highest = torch.where(offer > highest, block[row], taker), torch.maximum(offer, highest)
+    return positive.index_copy(0, free, highest > 0), person.index_copy(0, free, taker)
 
 
 @torch.no_grad()
@@ -114,16 +57,16 @@ def label_boxes(
     Returns [A] 1 for a positive, 0 for background or -1 for neither, and [A] each positive's person or -1.
     """
     people = targets.gt_boxes
-    matches, is_best = match(people, boxes)
-    labels = torch.full_like(matches.index, matcher.labels[0], dtype=torch.int8)
+    matches = match_boxes(people.tensor, boxes.tensor, ignore_regions(targets).gt_boxes.tensor)
+    labels = torch.full_like(matches.truth_index, matcher.labels[0], dtype=torch.int8)
     for label, lowest in zip(matcher.labels[1:], matcher.thresholds[1:], strict=False):
         labels.masked_fill_(matches.iou >= lowest, label)
-    positive, person = labels == 1, matches.index
+    positive, person = labels == 1, matches.truth_index
     if matcher.allow_low_quality_matches:
-        positive |= is_best
+        positive |= matches.is_best
     if scale_compensation and len(people):
         positive, person = compensate_scale(people, boxes, matches, positive)
-    labels.masked_fill_(is_ignored(ignore_regions(targets).gt_boxes, boxes), -1)
+    labels.masked_fill_(matches.coverage > IGNORED_COVER, -1)
     return labels.masked_fill_(positive, 1), person.masked_fill(~positive, -1)
 
 

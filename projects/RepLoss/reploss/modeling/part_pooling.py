@@ -4,10 +4,12 @@ Shapes: R RoIs, C channels, and five parts.
 """
 
 import torch
-from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels, convert_boxes_to_pooler_format
+from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from .pooling import locate, pool
 
 # x1, y1, x2, y2 as shares of the whole box.
 PARTS = {
@@ -49,31 +51,18 @@ class PartPooling(nn.Module):
 
     def forward(self, pooler: ROIPooler, features: list[Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
         """[R, C, 7, 7] the combined features, and [R, 5, 2] each part's logits of hidden and visible."""
-        whole, parts = self._pool(pooler, features, boxes).split([1, len(PARTS)], dim=1)
-        logits = self.occlusion_unit(parts.flatten(0, 1)).view(len(parts), len(PARTS), 2).float()
-        weighted = parts * visibility(logits)[..., None, None, None]
-        return whole.squeeze(1) + weighted.sum(dim=1), logits
-
-    def _pool(self, pooler: ROIPooler, features: list[Tensor], boxes: list[Boxes]) -> Tensor:
-        """[R, 6, C, 7, 7] each box and its parts, in one call a pyramid level, from the whole box's level."""
-        image, whole = convert_boxes_to_pooler_format(boxes).split([1, 4], dim=1)
-        regions = torch.cat([whole[:, None], self.part_boxes(whole)], dim=1)
-        rois = torch.cat([image[:, None].expand(-1, regions.shape[1], 1), regions], dim=2)
-
-        def pool(level: int, chosen: Tensor) -> Tensor:
-            pooled = pooler.level_poolers[level](features[level], chosen.flatten(0, 1))
-            return pooled.unflatten(0, chosen.shape[:2])
-
-        if len(features) == 1:
-            return pool(0, rois)
-        levels = assign_boxes_to_levels(
-            boxes, pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
-        )
-        order = levels.argsort()
-        groups = rois[order].split(levels.bincount(minlength=len(features)).tolist())
-        return torch.cat([pool(level, group) for level, group in enumerate(groups)]).index_select(
-            0, order.argsort()
-        )
+        rois, levels = locate(pooler, boxes)
+        whole = pool(pooler, features, rois, levels)
+        # A part is pooled from the whole box's level.
+        images = rois[:, None, :1].expand(-1, len(PARTS), 1)
+        part_rois = torch.cat([images, self.part_boxes(rois[:, 1:])], dim=2).flatten(0, 1)
+        part_levels = None if levels is None else levels[:, None].expand(-1, len(PARTS)).flatten()
+        parts = pool(pooler, features, part_rois, part_levels, channels_last=True)
+        logits = self.occlusion_unit(parts).reshape(-1, len(PARTS), 2).float()
+        channels = features[0].shape[1]
+        rows = parts.permute(0, 2, 3, 1).reshape(-1, len(PARTS), RESOLUTION**2 * channels)
+        weighted = visibility(logits).to(rows.dtype)[:, None] @ rows
+        return whole + weighted.view(-1, RESOLUTION, RESOLUTION, channels).permute(0, 3, 1, 2), logits
 
     def loss(self, logits: Tensor, rois: list[Instances], background: int) -> Tensor:
         """L_occ: log loss over the parts of positives with a visible box, over the number of RoIs."""

@@ -11,8 +11,11 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from .batching import Regression
+from .box_coding import clipped, decode_chosen
 from .crowd_loss import compactness_term
 from .matching import label_boxes
+from .sizes import at_most, longest_side
+from .suppression import hard_nms
 
 
 class AnchorTargets(NamedTuple):
@@ -101,6 +104,7 @@ class CrowdRPN(RPN):
             )
         return losses
 
+    @torch.no_grad()
     def predict_proposals(
         self,
         anchors: list[Boxes],
@@ -108,19 +112,28 @@ class CrowdRPN(RPN):
         deltas: list[Tensor],
         image_sizes: list[tuple[int, int]],
     ) -> list[Instances]:
-        if self.clip_boxes:
-            return super().predict_proposals(anchors, logits, deltas, image_sizes)
-        # The stock call always clips, so it is shown each image in the middle of a wider canvas.
-        margin = max(max(size) for size in image_sizes)
-        shifted = [Boxes(level.tensor + margin) for level in anchors]
-        canvases = [(height + 2 * margin, width + 2 * margin) for height, width in image_sizes]
-        return [
-            Instances(
-                size,
-                proposal_boxes=Boxes(found.proposal_boxes.tensor - margin),
-                objectness_logits=found.objectness_logits,
+        """Decodes only the best anchors of each level, and stops NMS at the last proposal wanted."""
+        best = [self._best_of_level(*level) for level in zip(anchors, logits, deltas, strict=True)]
+        levels = torch.cat([torch.full_like(each[1][0], level).long() for level, each in enumerate(best)])
+        boxes, scores = (torch.cat(field, dim=1) for field in zip(*best, strict=True))
+        finite = boxes.isfinite().all(dim=2) & scores.isfinite()
+        if self.training and not finite.all():
+            raise FloatingPointError("The RPN's boxes or scores are not finite")
+        # Even a full-body box ends somewhere: pooling takes time in proportion to its size.
+        margin = 0 if self.clip_boxes else longest_side(image_sizes)
+        proposals = []
+        for image, size in enumerate(image_sizes):
+            found = clipped(boxes[image], size, margin)
+            rows = (finite[image] & found.nonempty(self.min_box_size)).nonzero()[:, 0]
+            inputs = found.tensor[rows], scores[image][rows], self.nms_thresh, levels[rows]
+            rows = rows[hard_nms(*inputs, self.post_nms_topk[self.training])]
+            proposals.append(
+                Instances(size, proposal_boxes=found[rows], objectness_logits=scores[image][rows])
             )
-            for size, found in zip(
-                image_sizes, super().predict_proposals(shifted, logits, deltas, canvases), strict=True
-            )
-        ]
+        return proposals
+
+    def _best_of_level(self, anchors: Boxes, logits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, k, 4] boxes and their [B, k] logits, in the anchors' order, which settles ties in NMS."""
+        count = at_most(logits.shape[1], self.pre_nms_topk[self.training])
+        rows = logits.topk(count, dim=1, sorted=False).indices.sort(dim=1).values
+        return decode_chosen(self.box2box_transform, deltas, anchors, rows), logits.gather(1, rows).float()

@@ -2,23 +2,32 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import batched_nms
-from detectron2.structures import Boxes, Instances, pairwise_iou
-from numpy.typing import NDArray
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
+
+from reploss_kernels import nms, soft_nms
+
+from .box_coding import clipped
 
 METHODS = ("hard", "linear", "gaussian")
 
 
 def as_candidates(boxes: Tensor, size: tuple[int, int], clip: bool, **fields: Tensor) -> Instances:
     """Those of the [N, 4] boxes that are finite and reach into the image, with their other fields."""
-    clipped = Boxes(boxes.nan_to_num())
-    clipped.clip(size)
-    found = Instances(size, pred_boxes=clipped if clip else Boxes(boxes), **fields)
-    return found[(clipped.nonempty() & boxes.isfinite().all(dim=1)).nonzero()[:, 0]]
+    inside = clipped(boxes, size)
+    found = Instances(size, pred_boxes=inside if clip else Boxes(boxes), **fields)
+    return found[(inside.nonempty() & boxes.isfinite().all(dim=1)).nonzero()[:, 0]]
+
+
+def hard_nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor, limit: int | None) -> Tensor:
+    """`nms`, which on a GPU would wait for the device once a class."""
+    if boxes.is_cpu or torch.jit.is_tracing() or len(boxes) == 0:
+        return nms(boxes, scores, threshold, classes, limit=limit)
+    # batched_nms keeps classes apart by an offset that assumes no negative coordinate.
+    return batched_nms(boxes - boxes.min(), scores, classes, threshold)[:limit]
 
 
 @dataclass(frozen=True)
@@ -50,41 +59,13 @@ class Suppression:
         )
 
     def __call__(self, candidates: Instances) -> Instances:
-        if len(candidates) == 0:
-            return candidates
-        kept = self._hard(candidates) if self.method == "hard" else self._soft(candidates)
-        return kept if self.max_detections < 0 else kept[: self.max_detections]
-
-    def _hard(self, candidates: Instances) -> Instances:
-        boxes = candidates.pred_boxes.tensor
-        # batched_nms keeps classes apart by an offset that assumes no negative coordinate.
-        return candidates[
-            batched_nms(boxes - boxes.min(), candidates.scores, candidates.pred_classes, self.threshold)
-        ]
-
-    def _soft(self, candidates: Instances) -> Instances:
-        scores = candidates.scores.clone()
-        for label in candidates.pred_classes.unique():
-            rows = candidates.pred_classes == label
-            boxes = candidates.pred_boxes[rows]
-            iou = pairwise_iou(boxes, boxes)
-            decay = 1 - iou if self.method == "linear" else torch.exp(-iou.square() / self.sigma)
-            decay.masked_fill_(iou <= self.threshold, 1)
-            scores[rows] = scores.new_tensor(
-                self._rescore(scores[rows].numpy(force=True), decay.numpy(force=True))
-            )
-        scores, order = scores.sort(descending=True, stable=True)
-        result = candidates[order]
-        result.scores = scores
-        return result[scores > self.min_score]
-
-    def _rescore(self, scores: NDArray[np.float32], decay: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Fixes the best remaining score and decays the others by its row, until none is above the floor."""
-        final, remaining = np.zeros_like(scores), scores.copy()
-        for _ in scores:
-            best = remaining.argmax()
-            if remaining[best] <= max(self.min_score, 0):
-                break
-            final[best], remaining[best] = remaining[best], 0
-            remaining *= decay[best]
-        return final
+        inputs = candidates.pred_boxes.tensor, candidates.scores, self.threshold, candidates.pred_classes
+        limit = None if self.max_detections < 0 else self.max_detections
+        if self.method == "hard":
+            return candidates[hard_nms(*inputs, limit)]
+        rows, scores = soft_nms(
+            *inputs, method=self.method, sigma=self.sigma, min_score=self.min_score, limit=limit
+        )
+        kept = candidates[rows]
+        kept.scores = scores
+        return kept

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import StandardROIHeads
+from detectron2.modeling import FastRCNNOutputLayers, StandardROIHeads
+from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
@@ -12,7 +14,24 @@ from reploss.errors import UserError
 
 from ..batching import of_class
 from ..crowd_loss import CrowdLoss
+from ..layers import specialise
+from ..pooling import PyramidPooler
+from ..sizes import by_image
 from ..suppression import Suppression, as_candidates
+
+
+def regressed(predictor: FastRCNNOutputLayers, deltas: Tensor, rois: list[Instances]) -> list[Tensor]:
+    """As `predict_boxes`, which would fix the number of RoIs in a traced graph."""
+    boxes = torch.cat([each.proposal_boxes.tensor for each in rois])
+    return by_image(predictor.box2box_transform.apply_deltas(deltas, boxes), rois)
+
+
+def probabilities(predictor: FastRCNNOutputLayers, logits: Tensor, rois: list[Instances]) -> list[Tensor]:
+    """As `predict_probs`, likewise, and in fp32. Detectron2 0.6 has only the softmax."""
+    logits = logits.float()
+    return by_image(
+        logits.sigmoid() if getattr(predictor, "use_sigmoid_ce", False) else logits.softmax(1), rois
+    )
 
 
 class CrowdROIHeads(StandardROIHeads):
@@ -32,6 +51,7 @@ class CrowdROIHeads(StandardROIHeads):
         super().__init__(**kwargs)
         if self.train_on_pred_boxes and self.mask_on:
             raise UserError("MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES is not supported; set it to False")
+        specialise(self, {ROIPooler: PyramidPooler})
         self.crowd_loss = crowd_loss
         self.suppression = suppression
         self.clip_boxes = clip_boxes
@@ -60,10 +80,6 @@ class CrowdROIHeads(StandardROIHeads):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        if self.mask_on:
-            features = features | dict(
-                zip(self.mask_in_features, self.maps(features, self.mask_in_features), strict=True)
-            )
         if not self.training:
             found = [self.suppression(each) for each in self.candidates(features, proposals)]
             return self.forward_with_given_boxes(features, found), {}
@@ -72,10 +88,8 @@ class CrowdROIHeads(StandardROIHeads):
         losses = self.box_losses(features, rois, targets)
         return rois, losses | self._forward_mask(features, rois) | self._forward_keypoint(features, rois)
 
-    @staticmethod
-    def maps(features: dict[str, Tensor], names: list[str]) -> list[Tensor]:
-        # Detectron2 casts RoIs to the features' type, and bfloat16 would move a box by up to 8 pixels.
-        return [features[name].float() for name in names]
+    def box_maps(self, features: dict[str, Tensor]) -> list[Tensor]:
+        return [features[name] for name in self.box_in_features]
 
     def image_candidates(
         self, boxes: Tensor, scores: Tensor, size: tuple[int, int], **fields: Tensor

@@ -7,9 +7,10 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
+from ..box_coding import clipped
 from ..crowd_loss import attraction_strength
 from ..matching import classes_and_boxes, label_boxes
-from .base import CrowdROIHeads
+from .base import CrowdROIHeads, probabilities, regressed
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -22,7 +23,7 @@ class RepLossCascadeROIHeads(CrowdROIHeads, CascadeROIHeads):
     def box_losses(
         self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
     ) -> dict[str, Tensor]:
-        maps = self.maps(features, self.box_in_features)
+        maps = self.box_maps(features)
         losses: dict[str, Tensor] = {}
         for stage, predictor in enumerate(self.box_predictor):
             predictions = self._run_stage(maps, rois, stage)
@@ -32,32 +33,28 @@ class RepLossCascadeROIHeads(CrowdROIHeads, CascadeROIHeads):
             terms |= self.crowd_loss.of_rois(predictor, predictions, rois, targets, strength)
             losses |= {f"{name}_stage{stage}": term for name, term in terms.items()}
             if stage + 1 < self.num_cascade_stages:
-                refined = zip(self._refine(stage, predictions, rois), targets, strict=True)
+                refined = zip(self._refine(stage, predictions[1], rois), targets, strict=True)
                 rois = [self._label(stage + 1, each.proposal_boxes, people) for each, people in refined]
         return losses
 
     def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        maps, scores = self.maps(features, self.box_in_features), []
+        maps, scores = self.box_maps(features), []
         for stage, predictor in enumerate(self.box_predictor):
             logits, deltas = self._run_stage(maps, proposals, stage)
-            scores.append(predictor.predict_probs((logits.float(), deltas), proposals))
-            proposals = self._refine(stage, (logits, deltas), proposals)
+            scores.append(probabilities(predictor, logits, proposals))
+            proposals = self._refine(stage, deltas, proposals)
         return [
             self.image_candidates(each.proposal_boxes.tensor, sum(by_stage) / len(by_stage), each.image_size)
             for each, *by_stage in zip(proposals, *scores, strict=True)
         ]
 
     @torch.no_grad()
-    def _refine(
-        self, stage: int, predictions: tuple[Tensor, Tensor], rois: list[Instances]
-    ) -> list[Instances]:
+    def _refine(self, stage: int, deltas: Tensor, rois: list[Instances]) -> list[Instances]:
         """A stage's boxes, which are the next one's RoIs."""
         refined = []
-        for boxes, each in zip(self.box_predictor[stage].predict_boxes(predictions, rois), rois, strict=True):
-            if self.clip_boxes:
-                # `Boxes.clip` asserts that they are finite; divergence is for the losses to show.
-                boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(each.image_size[::-1] * 2))
-            refined.append(Instances(each.image_size, proposal_boxes=Boxes(boxes)))
+        for boxes, each in zip(regressed(self.box_predictor[stage], deltas, rois), rois, strict=True):
+            found = clipped(boxes, each.image_size) if self.clip_boxes else Boxes(boxes)
+            refined.append(Instances(each.image_size, proposal_boxes=found))
         return refined
 
     def _label(self, stage: int, boxes: Boxes, targets: Instances) -> Instances:

@@ -9,9 +9,11 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
 from ..batching import Regression
+from ..box_coding import decode_chosen
 from ..crowd_loss import CrowdLoss, attraction_strength
 from ..matching import classes_and_boxes, label_boxes
 from ..rescaling import as_outputs
+from ..sizes import at_most
 from ..suppression import Suppression, as_candidates
 
 
@@ -112,8 +114,6 @@ class RepLossRetinaNet(RetinaNet):
     def _best_of_level(self, anchors: Boxes, logits: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[B, k, 4] boxes, and their [B, k] scores and classes."""
         logits = logits.flatten(1)
-        logits, places = logits.topk(min(self.test_topk_candidates, logits.shape[1]), dim=1)
-        rows = places // self.num_classes
-        chosen = deltas.gather(1, rows[..., None].expand(-1, -1, 4))
-        boxes = self.box2box_transform.apply_deltas(chosen.flatten(0, 1), anchors.tensor[rows.flatten()])
-        return boxes.view_as(chosen), logits.sigmoid(), places % self.num_classes
+        logits, places = logits.topk(at_most(logits.shape[1], self.test_topk_candidates), dim=1)
+        boxes = decode_chosen(self.box2box_transform, deltas, anchors, places // self.num_classes)
+        return boxes, logits.sigmoid(), places % self.num_classes

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from ..batching import of_class
 from ..box_coding import encode
 from ..part_pooling import PARTS, PartPooling, visibility
-from .base import CrowdROIHeads
+from ..sizes import by_image
+from .base import CrowdROIHeads, probabilities, regressed
 
 EVERY_PROPOSAL = 2**30
 
@@ -74,7 +75,7 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
     def box_losses(
         self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
     ) -> dict[str, Tensor]:
-        maps = self.maps(features, self.box_in_features)
+        maps = self.box_maps(features)
         if self.hard_examples is not None:
             rois = self._hardest(maps, rois, self.hard_examples)
         predictions, part_logits = self._predict(maps, rois)
@@ -102,18 +103,16 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
             reduction="none",
         ).sum(dim=1)
         loss = F.cross_entropy(logits, classes, reduction="none") + box_loss * (classes != self.num_classes)
-        per_image = zip(rois, loss.split([len(each) for each in rois]), strict=True)
+        per_image = zip(rois, by_image(loss, rois), strict=True)
         return [each[losses.topk(min(count, len(each))).indices] for each, losses in per_image]
 
     def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        (logits, deltas), part_logits = self._predict(self.maps(features, self.box_in_features), proposals)
-        predictions = (logits.float(), deltas)
-        boxes = self.box_predictor.predict_boxes(predictions, proposals)
-        scores = self.box_predictor.predict_probs(predictions, proposals)
+        (logits, deltas), part_logits = self._predict(self.box_maps(features), proposals)
+        boxes = regressed(self.box_predictor, deltas, proposals)
+        scores = probabilities(self.box_predictor, logits, proposals)
         fields: list[dict[str, Tensor]] = [{}] * len(proposals)
         if part_logits is not None:
-            by_image = visibility(part_logits).split([len(each) for each in proposals])
-            fields = [{"part_scores": each} for each in by_image]
+            fields = [{"part_scores": each} for each in by_image(visibility(part_logits), proposals)]
         return [
             self.image_candidates(boxes[image], scores[image], each.image_size, **fields[image])
             for image, each in enumerate(proposals)
