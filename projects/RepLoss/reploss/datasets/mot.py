@@ -2,6 +2,7 @@
 
 import configparser
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -92,7 +93,7 @@ def _read_sequence(folder: Path, file: Path, root: Path) -> _Sequence:
     frames = whole_numbers(columns["frame"], "frame", place)
     file_names, size = _frames_of(folder, int(frames.max(initial=0)))
     _require_frames(frames, len(file_names), place)
-    boxes = as_boxes(np.stack([columns[name] for name in "xywh"], axis=1, dtype=np.float64), place)
+    boxes = as_boxes(_boxes(columns), place)
     classes = _classes(columns.get("class", np.full(len(frames), -1)), file.with_name("labels.txt"), place)
     visibility = columns.get("visibility", np.full(len(frames), np.nan))
     kept = np.flatnonzero(np.isin(classes, (_PEDESTRIAN, *_OTHER_PEOPLE, *_REGIONS)))
@@ -172,14 +173,34 @@ def _detection_files(source: Source) -> list[Path]:
 
 
 def _read_rows(file: Path, box_format: str | None) -> Detections:
+    """Rows whose category is -1, unless the eighth column may be a class, as some trackers write it."""
     table = TextTable.of(file)
-    names = [*_BOX_COLUMNS, "score", *[""] * min(table.width - 7, 3)]
+    extra = table.numbers()[:, 7:10]
+    has_class = (
+        extra.size and (extra[:, 0] >= 0).all() and (extra[:, 1:] == -1).all() and not (extra % 1).any()
+    )
+    names = [*_BOX_COLUMNS, "score", "class" if has_class else "", "", ""][: max(table.width, 7)]
     values, place = table.read(names, [None if name in ("", "id") else float for name in names])
     columns = dict(zip(names, values, strict=True))
-    boxes = np.stack([columns[name] for name in "xywh"], axis=1, dtype=np.float64)
-    rows = Detections(columns["frame"], boxes, columns["score"], box_format=box_format, place=place)
-    rows.boxes -= _FROM_ONE
-    return rows
+    frames = whole_numbers(columns["frame"], "frame", place)
+    rows = Detections(frames, _boxes(columns), columns["score"].copy(), box_format=box_format, place=place)
+    rows.boxes[:, :2] -= 1
+    classes = whole_numbers(columns["class"], "class", place) if has_class else np.full(len(rows), -1)
+    return rows.changed(category_ids=classes)
+
+
+def _boxes(columns: Mapping[str, Floats]) -> Floats:
+    return np.stack([columns[name] for name in "xywh"], axis=1, dtype=np.float64)
+
+
+def _joined(parts: Sequence[Detections]) -> Detections:
+    whole = Detections.joined(parts)
+    classes = whole.category_ids
+    return (
+        whole
+        if classes is not None and 0 <= classes.min() < classes.max()
+        else whole.changed(category_ids=None)
+    )
 
 
 def _read_detections(source: Source) -> Detections:
@@ -200,7 +221,7 @@ def _read_detections(source: Source) -> Detections:
             names = np.array([f"{name}/img1/{frame:06d}" for frame in frames.tolist()], dtype=object)
             rows = rows.changed(image_ids=names[index])
         parts.append(rows)
-    return Detections.joined(parts)
+    return _joined(parts)
 
 
 def _tied_to(truth: Annotations, files: dict[str, Path], source: Source) -> Detections:
@@ -221,8 +242,8 @@ def _tied_to(truth: Annotations, files: dict[str, Path], source: Source) -> Dete
         if name in files:
             rows = _read_rows(files[name], source.box_format)
             _require_frames(rows.image_ids, len(span), rows.place)
-            parts.append(rows.changed(image_ids=ids[rows.image_ids.astype(np.int64) + (span.start - 1)]))
-    return Detections.joined(parts).noting(
+            parts.append(rows.changed(image_ids=ids[rows.image_ids + (span.start - 1)]))
+    return _joined(parts).noting(
         tied_by="video and frame",
         lacks={f"{name}.txt": span for name, span in spans.items() if name not in files},
         passed_over=tuple(file.name for name, file in files.items() if name not in spans),

@@ -121,39 +121,39 @@ class _Labels:
 
     def by_number(self) -> Placing:
         """A number is a category id, unless the file shows that it counts the classes in another way."""
-        declared = self._truth.declared_classes
-        listed = list(declared.values())
-        # An export's first category is often a root without objects, which models are not taught.
-        is_root = next(iter(declared)) == 0 and 0 not in (
-            self._truth.category_ids[i] for i in np.flatnonzero(self._has_objects)
-        )
-        taught = listed[1:] if is_root and len(listed) > 1 else listed
-        from_zero, from_one = dict(enumerate(taught)), dict(enumerate(taught, 1))
-        usual = self.restricted(from_zero if self._found.origin.classes_from_zero else declared)
+        declared, counts_from_zero = self._truth.declared_classes, self._found.origin.classes_from_zero
+        if not self._has_objects[list(self._scored)].any():
+            return self.restricted(declared)
+        # An export's category 0 is often a root without objects, which models are not taught.
+        used_ids = {self._truth.category_ids[index] for index in np.flatnonzero(self._has_objects)}
+        by_id = {key: index for key, index in declared.items() if key or key in used_ids}
+        from_zero, from_one = (dict(enumerate(by_id.values(), start)) for start in (0, 1))
+        usual = self.restricted(from_zero if counts_from_zero else by_id)
         readings: list[Placing] = []
-        for reading in map(self.restricted, (usual, declared, from_zero, from_one, dict(enumerate(listed)))):
+        for reading in map(self.restricted, (usual, by_id, from_zero, from_one)):
             if reading not in readings and self._has_objects[list(reading.values())].any():
                 readings.append(reading)
-        if not self._has_objects[list(self._scored)].any():
-            return usual
-        has_stray_zero = 0 in self._labels and (is_root or 0 not in declared)
-        if usual in readings and (self._found.origin.classes_from_zero or not has_stray_zero):
+        if usual in readings and (counts_from_zero or 0 in by_id or 0 not in self._labels):
             chosen = usual
-        elif len(readings) == 1 and len(self._labels) == len(taught) == 1:
-            return readings[0]
+        elif len(readings) == 1 and len(self._labels) == len(by_id) == 1:
+            chosen = readings[0]
+        elif best := self._clearly_best(readings):
+            chosen = best
+        elif len(readings) > 1 and len(self.restricted(declared)) == len(self._labels):
+            chosen = self.restricted(declared)  # The root has the name of its child, and the file uses both.
+        elif len(readings) > 1:
+            raise self._refusal("may count its classes from 0 or from 1, and the boxes do not show which")
         else:
-            chosen = self._clearly_best(readings)
+            raise self._refusal("has no category id that is scored")
         self._require_no_better(chosen, readings)
         return chosen
 
-    def _clearly_best(self, readings: Sequence[Placing]) -> Placing:
+    def _clearly_best(self, readings: Sequence[Placing]) -> Placing | None:
         fits = [self._fit(reading) for reading in readings]
         for reading, fit in zip(readings, fits, strict=True):
             if fit.hits and all(fit.outnumbers(other) for other in fits if other is not fit):
                 return reading
-        if len(readings) > 1:
-            raise self._refusal("may count its classes from 0 or from 1, and the boxes do not show which")
-        raise self._refusal("has no category id that is scored")
+        return None
 
     def _require_no_better(self, chosen: Placing, readings: Sequence[Placing]) -> None:
         singles = (

@@ -189,28 +189,36 @@ class _Files:
 
     def could_be(self, keys: Sequence[ImageId]) -> bool:
         """A quick look, which spares most data sets the reading of all their names."""
-        numbered = any(isinstance(_parts(self._names[at])[0], int) for at in (0, len(self._names) // 2, -1))
-        return bool(keys) and (numbered or not isinstance(_as_number(keys[0]), int))
+        if not keys or not isinstance(_as_number(keys[0]), int):
+            return bool(keys)
+        names = ".".join([*self._names, ""])
+        ends = (_as_number(keys[0]), _as_number(keys[-1]))
+        numbered = (isinstance(_parts(self._names[at])[0], int) for at in (0, len(self._names) // 2, -1))
+        return any(numbered) and all(f"{key}." in names for key in ends)
 
     def positions(self, keys: Sequence[ImageId]) -> list[int]:
-        for spell in (str, lambda name: name.rpartition(".")[0]):
-            exact = {spell(name): position for position, name in enumerate(self._names)}
-            if len(exact) == len(self._names) and all(key in exact for key in keys):
-                return [exact[key] for key in keys]
+        # Where no name has a folder, the folders may have been lost, and then a namesake is as likely.
+        keeps_folders = any("/" in str(key) or "\\" in str(key) for key in keys)
+        if keeps_folders or not any("/" in name for name in self._names):
+            for spell in (str, lambda name: name.rpartition(".")[0]):
+                exact = {spell(name): position for position, name in enumerate(self._names)}
+                if len(exact) == len(self._names) and all(key in exact for key in keys):
+                    return [exact[key] for key in keys]
         paths = list(map(_parts, keys))
-        found = [self._longest_match(key, parts) for key, parts in zip(keys, paths, strict=True)]
+        found = [
+            self._longest_match(key, parts, keeps_folders) for key, parts in zip(keys, paths, strict=True)
+        ]
         # Two different paths are not one image.
         owner = dict(zip(found, paths, strict=True))
         return [
             at if at < 0 or owner[at] == parts else _AMBIGUOUS for at, parts in zip(found, paths, strict=True)
         ]
 
-    def _longest_match(self, key: ImageId, parts: tuple[ImageId, ...]) -> int:
+    def _longest_match(self, key: ImageId, parts: tuple[ImageId, ...], keeps_folders: bool) -> int:
         for length in range(len(parts), 0, -1):
             if images := self._by_tail.get(parts[:length]):
                 whole = [image for image in images if image[1] == length]
-                # A bare name may have lost its folder, so it is not taken for a file at the top.
-                images = whole if whole and (len(parts) > length or length > 1) else images
+                images = whole if whole and keeps_folders else images
                 if len(images) > 1:
                     return _AMBIGUOUS
                 position, size = images[0]

@@ -59,7 +59,9 @@ def link(
     if check:
         notes += check_boxes(annotations, detections, image_index, surest(detections, annotations, is_scored))
         people = ~annotations.ignore & np.isin(annotations.classes, scored)
-        if absence := find_absence(annotations, detections, image_index, people, image_key):
+        if absence := find_absence(
+            annotations, detections, image_index, boxes[:, 3], people, image_key, partial == "skip"
+        ):
             if not partial:
                 raise UserError(
                     f"{origin.source}: {absence.description}. Is it the whole run? To score it as it is, say "

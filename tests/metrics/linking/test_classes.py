@@ -1,0 +1,118 @@
+import pytest
+
+from reploss.datasets import read_annotations
+from reploss.errors import UserError
+from tests.datasets.samples import odgt, write
+from tests.datasets.street import PEOPLE, ROWS, is_perfect, lines, results, scored, truth
+
+
+def labelled(field, person, car, rows=ROWS):
+    return results(rows=rows, more=lambda _, label: {field: person if label == "person" else car})
+
+
+@pytest.mark.parametrize(
+    "field",
+    ["class_name", "label", "category", "Class", "name", "type", "cls", "pred_label", "objet détecté"],
+)
+@pytest.mark.parametrize(("person", "car"), [("person", "car"), ("Pedestrian", "traffic light")])
+def test_a_class_by_name_is_found_under_any_field(tmp_path, field, person, car):
+    rows = labelled(field, person, car)
+    table = [("image_id", "x", "y", "w", "h", "score", field)]
+    table += [(row["image_id"], *row["bbox"], row["score"], row[field]) for row in rows]
+    for content in (rows, lines(table), odgt(*rows)):
+        evaluation = scored(tmp_path, truth(), content)
+        assert is_perfect(evaluation) and evaluation.reading.left_out == {"of other classes": 12}
+
+
+@pytest.mark.parametrize("field", ["category_id", "class", "label", "cls_id", "type", "tag"])
+@pytest.mark.parametrize(
+    ("categories", "person", "car"),
+    [
+        ({1: "person"}, 1, 3),
+        ({1: "person"}, 0, 2),
+        ({1: "person"}, 0, 1),
+        ({1: "person"}, "1", "3"),
+        ({0: "person", 1: "car"}, 0, 1),
+        ({0: "person", 1: "car"}, 1, 2),
+        ({1: "car", 2: "person"}, 1, 0),
+        ({0: "objects", 1: "person", 2: "car"}, 0, 1),
+        ({0: "objects", 1: "person", 2: "car"}, 1, 2),
+        ({0: "person", 1: "Person"}, 1, 3),
+        ({0: "person", 1: "person", 2: "car"}, 0, 1),
+    ],
+)
+def test_numbers_are_counted_as_the_file_shows(tmp_path, field, categories, person, car):
+    gt = truth(categories={key: name.lower() for key, name in categories.items()})
+    evaluation = scored(tmp_path, gt, labelled(field, person, car))
+    assert is_perfect(evaluation) and evaluation.reading.dt_classes == (int(person),)
+
+
+@pytest.mark.parametrize(
+    ("categories", "person", "car", "message"),
+    [
+        ({1: "car", 2: "person"}, 1, 2, "far better by its class 1 than by 2"),
+        ({1: "person"}, 15, 1, "far better by its class 15 than by 1"),
+        ({1: "person"}, 15, 7, "no category id that is scored"),
+        ({1: "person"}, "Fußgänger", "Auto", "no class that is scored"),
+    ],
+)
+def test_classes_that_cannot_be_placed_are_refused_until_they_are_named(
+    tmp_path, categories, person, car, message
+):
+    gt, found = truth(categories=categories), labelled("category_id", person, car)
+    with pytest.raises(UserError, match=f"{message}.*`dt_classes`"):
+        scored(tmp_path, gt, found)
+    assert is_perfect(scored(tmp_path, gt, found, dt_classes=[person]))
+
+
+def test_a_name_counts_for_more_than_a_number(tmp_path):
+    found = results(rows=ROWS, more=lambda _, label: {"class": int(label == "car"), "name": label})
+    assert is_perfect(scored(tmp_path, truth(), found))
+
+
+@pytest.mark.parametrize("late", [{"label": "car"}, {"category": {"id": 3}}])
+def test_a_class_that_only_one_row_has_is_not_dropped(tmp_path, late):
+    found = results()
+    found[-1] |= late
+    with pytest.raises(UserError, match=r"detection 1: .*(label|category)"):
+        scored(tmp_path, truth(), found)
+
+
+@pytest.mark.parametrize("field", ["tag", "label"])
+def test_crowdhumans_lines_keep_their_classes(tmp_path, field):
+    records = [
+        {
+            "ID": f"f{at}",
+            "dtboxes": [{"box": b, "score": s, field: name} for image, name, b, s in ROWS if image == at],
+        }
+        for at in range(12)
+    ]
+    assert is_perfect(scored(tmp_path, truth(), odgt(*records)))
+
+
+def test_a_data_set_of_predictions_goes_by_its_own_names(tmp_path):
+    found = truth(image_id=lambda image: 12 - image, categories={1: "car", 2: "person"})
+    for entry, (_, _, _, score) in zip(found["annotations"], ROWS, strict=True):
+        entry |= {"score": score, "id": 7, "segmentation": [], "iscrowd": 0}
+    evaluation = scored(tmp_path, truth(), found)
+    assert is_perfect(evaluation) and evaluation.reading.passed_over == ("id", "segmentation", "iscrowd")
+
+
+def test_classes_of_one_name_are_one_class(tmp_path):
+    gt = truth(categories={0: "Person ", 1: "person", 5: "person"})
+    gt["annotations"][0]["category_id"] = 1
+    annotations = read_annotations(write(tmp_path / "gt.json", gt))
+    assert (annotations.class_names, annotations.category_ids) == (("person",), (5,))
+    found = results(more=lambda image, _: {"category_id": (1, 5)[image % 2]})
+    assert is_perfect(scored(tmp_path, gt, found))
+
+
+def test_a_detector_that_hits_nothing_is_still_scored(tmp_path):
+    for number in (0, 1):
+        found = results(rows=PEOPLE, form=lambda _: [5, 5, 20, 50], more=lambda *_, n=number: {"label": n})
+        assert scored(tmp_path, truth(), found).subsets["all"].mr == 100
+
+
+def test_a_file_may_use_both_a_root_and_its_namesake(tmp_path):
+    found = results(more=lambda image, _: {"category_id": image % 2})
+    assert is_perfect(scored(tmp_path, truth(categories={0: "person", 1: "person"}), found))
