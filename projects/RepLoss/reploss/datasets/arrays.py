@@ -115,3 +115,16 @@ def stable_order(keys: Ints) -> Ints:
     packed.sort()
     packed &= 0xFFFFFFFF
     return packed
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """Where each run of equal values starts."""
+    starts = np.ones(len(values), dtype=bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return np.flatnonzero(starts)
+
+
+def runs_of(values: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Each run's start and length. Rows come image by image, so one look-up serves a whole run."""
+    starts = run_starts(values)
+    return starts, np.diff(starts, append=len(values))

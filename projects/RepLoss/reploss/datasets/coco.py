@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from reploss.datasets.arrays import Floats, Ints, runs_of
 from reploss.datasets.coco_results import read_objects
-from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode
+from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode, decode_columns, id_array
 from reploss.datasets.source import Format, Reader, Source, choose_split
 from reploss.datasets.structures import Annotations, Detections, not_pixel_sizes, visible_share
 from reploss.errors import UserError
@@ -48,7 +50,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | int | None = 0
     height: float | None = None
     vis_ratio: float | None = None
-    visibility: Any = None
+    visibility: float | str | bool | list[Any] | dict[str, Any] | None = None
 
 
 class _Category(msgspec.Struct):
@@ -58,7 +60,7 @@ class _Category(msgspec.Struct):
 
 class _Dataset(msgspec.Struct):
     images: list[_Image]
-    annotations: list[_Annotation] = []
+    annotations: msgspec.Raw = msgspec.Raw(b"[]")
     categories: list[_Category] = []
 
 
@@ -76,10 +78,10 @@ def read_coco(path: PathLike) -> Annotations:
     """
     dataset = decode(read_text(Path(path)), _Dataset, path)
     images = sorted(dataset.images, key=lambda image: (isinstance(image.id, str), image.id))
-    rows = dataset.annotations
-    from_evaluator = any(row.vis_ratio is not None for row in rows)
+    rows = decode_columns(bytes(dataset.annotations).decode(), _Annotation, f"{path}: annotations", _columns)
+    from_evaluator = not np.isnan(rows["vis_ratio"]).all()
 
-    used = {row.category_id for row in rows}
+    used = set(np.unique(rows["category_id"]).tolist())
     names = {category.id: category.name for category in dataset.categories}
     names = names or {category_id: str(category_id) for category_id in used or {1}}
     # The evaluator's file declares six categories but files every box under one.
@@ -88,33 +90,33 @@ def read_coco(path: PathLike) -> Annotations:
     def place(row: int) -> str:
         return f"{path}: annotation {row + 1}"
 
-    def positions(name: str, values: list[int | str], known: list[int | str]) -> list[int]:
+    def positions(name: str, values: NDArray[Any], known: Sequence[int | str]) -> Ints:
         lookup = {value: position for position, value in enumerate(known)}
-        try:
-            return [lookup[value] for value in values]
-        except KeyError as error:
-            row = values.index(error.args[0])
-            raise UserError(f"{place(row)}: the {name} {error} is not declared in the file") from None
+        starts, lengths = runs_of(values)
+        found = [lookup.get(value, -1) for value in values[starts].tolist()]
+        if -1 in found:
+            row = int(starts[found.index(-1)])
+            raise UserError(f"{place(row)}: the {name} {values.item(row)!r} is not declared in the file")
+        return np.repeat(np.array(found, dtype=np.int64), lengths)
 
-    boxes = box_array([row.bbox for row in rows])
-    given = [row.vis_bbox for row in rows]
-    visible_boxes = box_array([box or NO_BOX for box in given]) if any(given) else np.full_like(boxes, np.nan)
+    boxes, visible_boxes = rows["bbox"], rows["vis_bbox"]
     heights, visibility = boxes[:, 3], visible_share(boxes, visible_boxes)
     if from_evaluator:
-        stored = np.array([(row.height, row.vis_ratio) for row in rows], dtype=np.float64).T
+        stored = [rows["height"], rows["vis_ratio"]]
         heights, visibility = np.where(np.isnan(stored), [heights, visibility], stored)
-    elif (shares := _visible_shares(rows)) is not None:
-        visibility = np.where(np.isnan(visibility), shares, visibility)
+    # Conversions of MOTChallenge keep its visibility. Other data sets mean a level by that key.
+    elif (rows["visibility"] > 0).any() and not ((rows["visibility"] < 0) | (rows["visibility"] > 1)).any():
+        visibility = np.where(np.isnan(visibility), rows["visibility"], visibility)
     image_ids = [image.id for image in images]
     file_names = [(image.file_name or image.im_name or str(image.id)).replace("\\", "/") for image in images]
     annotations = Annotations.from_arrays(
         image_ids,
-        positions("image id", [row.image_id for row in rows], image_ids),
+        positions("image id", rows["image_id"], image_ids),
         boxes,
         box_format="xywh",
-        visible_boxes=visible_boxes if any(given) else None,
-        ignore=[bool(row.ignore or (row.iscrowd and not from_evaluator)) for row in rows],
-        classes=positions("category id", [row.category_id for row in rows], list(category_ids)),
+        visible_boxes=None if np.isnan(visible_boxes[:, 0]).all() else visible_boxes,
+        ignore=rows["ignore"] | (rows["iscrowd"] & (not from_evaluator)),
+        classes=positions("category id", rows["category_id"], category_ids),
         class_names=[names[category_id] for category_id in category_ids],
         category_ids=category_ids,
         heights=heights,
@@ -135,13 +137,28 @@ def read_coco(path: PathLike) -> Annotations:
     )
 
 
-def _visible_shares(rows: Sequence[_Annotation]) -> np.ndarray | None:
-    """`visibility`, as conversions of MOTChallenge keep it. Other data sets mean a level or a word by it."""
-    values = [row.visibility for row in rows]
-    distinct = set(map(type, values))
-    if float not in distinct or not distinct <= {float, int, type(None)}:
-        return None
-    return np.array(values, dtype=np.float64) if all(0 <= (value or 0) <= 1 for value in values) else None
+def _columns(rows: Sequence[_Annotation]) -> dict[str, NDArray[Any]]:
+    def optional(values: list[Any]) -> Floats:
+        return (
+            np.full(len(rows), np.nan)
+            if values.count(None) == len(rows)
+            else np.array(values, dtype=np.float64)
+        )
+
+    visible = [row.vis_bbox for row in rows]
+    return {
+        "image_id": id_array([row.image_id for row in rows]),
+        "category_id": np.fromiter([row.category_id for row in rows], np.int64),
+        "bbox": box_array([row.bbox for row in rows]),
+        "vis_bbox": box_array([box or NO_BOX for box in visible])
+        if any(visible)
+        else np.full((len(rows), 4), np.nan),
+        "ignore": np.fromiter([row.ignore for row in rows], bool),
+        "iscrowd": np.fromiter([row.iscrowd for row in rows], bool),
+        "height": optional([row.height for row in rows]),
+        "vis_ratio": optional([row.vis_ratio for row in rows]),
+        "visibility": optional([each if isinstance(each := row.visibility, float) else None for row in rows]),
+    }
 
 
 def _videos(images: Sequence[_Image]) -> list[str] | None:

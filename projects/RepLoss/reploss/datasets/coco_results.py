@@ -1,13 +1,14 @@
 """Detections as JSON objects, one a box: COCO's results list, and others that name their fields."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from reploss.datasets.fields import (
     MAX_FIELDS,
@@ -17,7 +18,7 @@ from reploss.datasets.fields import (
     may_hold_classes,
     missing_field,
 )
-from reploss.datasets.jsonfile import Box, box_array, decode
+from reploss.datasets.jsonfile import Box, box_array, decode, decode_columns, id_array
 from reploss.datasets.source import Source
 from reploss.datasets.structures import Detections
 from reploss.errors import UserError
@@ -44,7 +45,9 @@ def read_objects(text: str, source: Source) -> Detections:
     """A JSON list of detections. No field is dropped unseen, even if only one object has it."""
     path = source.path
     try:
-        first = json.JSONDecoder().raw_decode(text[text.find("{") :][:100_000])[0]
+        first = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))[0]
+        if not isinstance(first, dict):
+            raise ValueError
         fields = _columns(text, first, path)
     except (ValueError, RecursionError):  # The first object does not speak for all, or something is wrong.
         rows = decode(text, list[dict[str, Any]], path)
@@ -74,15 +77,19 @@ def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any
     row: Any = msgspec.defstruct(
         "Row", definitions, rename=keys, kw_only=True, gc=False, forbid_unknown_fields=True
     )
-    rows = decode(text, list[row], path)
 
-    def column(slot: str, key: str) -> Any:
-        get: Callable[[Any], Any] = attrgetter(slot)
-        if types.get(key) is float:
-            return np.fromiter(map(get, rows), np.float64, len(rows))
-        return box_array(list(map(get, rows))) if types.get(key) is Box else list(map(get, rows))
+    def column(rows: list[Any], slot: str, kind: object) -> NDArray[Any]:
+        values = map(attrgetter(slot), rows)
+        if kind is Box:
+            return box_array(list(values))
+        if kind is None or kind is float:
+            return np.fromiter(values, kind or object, len(rows))
+        return id_array(list(values))
 
-    return {key: column(slot, key) if key in wanted else None for slot, key in keys.items()}
+    def columns(rows: list[Any]) -> dict[str, NDArray[Any]]:
+        return {key: column(rows, slot, types.get(key)) for slot, key in keys.items() if key in wanted}
+
+    return dict.fromkeys(example) | decode_columns(text, row, path, columns)
 
 
 def write_coco_results(path: PathLike, detections: Detections) -> None:

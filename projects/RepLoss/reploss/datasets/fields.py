@@ -138,8 +138,9 @@ def _class_field_rank(name: str) -> tuple[bool, ...]:
     return not word.startswith("category"), not word.startswith(("class", "pred", "det"))
 
 
-def _as_classes(name: str, values: Sequence[Any], place: Place) -> NDArray[Any] | None:
+def _as_classes(name: str, column: Any, place: Place) -> NDArray[Any] | None:
     """Floats if every value is a number, and else text. None if the field is blank throughout."""
+    values = column if isinstance(column, list) else column.tolist()
     try:
         distinct = set(values)
     except TypeError:

@@ -1,11 +1,13 @@
 """Typed JSON decoding, with errors that name the file and the place."""
 
-from collections.abc import Sequence
-from itertools import chain
-from typing import Annotated, TypeVar
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from reploss.datasets.arrays import MAX_COORDINATE, Floats
 from reploss.errors import UserError
@@ -15,9 +17,50 @@ Box = tuple[float, float, float, float]
 NO_BOX: Box = (float("nan"),) * 4
 Pixels = Annotated[int, msgspec.Meta(ge=0, le=int(MAX_COORDINATE))]
 
+_PIECE = 2**16
+_FIRST_KEY = re.compile(r'{\s*"\w*"')
+_PACKED_BOX = np.dtype([("tag", "u1"), ("numbers", [("tag", "u1"), ("value", ">f8")], 4)])  # In MessagePack
+
 
 def box_array(boxes: Sequence[Box]) -> Floats:
-    return np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4)
+    """Packed by msgspec and viewed by NumPy, which is over twice as fast as a walk through the tuples."""
+    packed = msgspec.msgpack.encode(boxes)
+    start = len(packed) - len(boxes) * _PACKED_BOX.itemsize
+    return np.frombuffer(packed, _PACKED_BOX, offset=start)["numbers"]["value"].astype(np.float64)
+
+
+def id_array(values: Sequence[int | str]) -> NDArray[Any]:
+    """Integers, or the values as they are if some are text or too large."""
+    if str not in set(map(type, values)):
+        with suppress(OverflowError):
+            return np.fromiter(values, np.int64, len(values))
+    return np.array(values, dtype=object)
+
+
+def decode_columns(
+    text: str, row: Any, where: object, columns: Callable[[list[Any]], Mapping[str, NDArray[Any]]]
+) -> dict[str, NDArray[Any]]:
+    """The `columns` of a JSON list of `row`s.
+
+    It is decoded piece by piece, so that its objects stay in the processor's cache and never fill memory.
+    A cut inside a string or an object leaves a piece that is not JSON, and then the whole is decoded.
+    """
+    decoder = msgspec.json.Decoder(list[row], strict=False)
+    try:
+        parts = [columns(decoder.decode(piece)) for piece in _pieces(text)]
+    except (msgspec.DecodeError, RecursionError):
+        parts = [columns(decode(text, list[row], where))]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _pieces(text: str) -> Iterator[str]:
+    first_key = _FIRST_KEY.search(text, 0, _PIECE)
+    between_rows = re.compile(rf"}}\s*,\s*(?={re.escape(first_key[0]) if first_key else '{'})")
+    start, opening = 0, ""
+    while cut := between_rows.search(text, start + _PIECE):
+        yield f"{opening}{text[start : cut.start()]}}}]"
+        start, opening = cut.end(), "["
+    yield opening + text[start:]
 
 
 def decode(text: str, kind: type[T], where: object) -> T:

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from reploss.datasets.arrays import Floats, Place
 from reploss.datasets.fields import find_roles, is_number
 from reploss.errors import UserError
-from reploss.files import read_start, read_text
+from reploss.files import read_bytes, read_start, read_text
 
 _MAX_TITLE_LINES = 20
-_SAMPLE_ROWS = 50
+_SAMPLE_ROWS = 30
 _FEWEST_NUMBERS = 5  # A box, and a score or a class.
 _SEPARATORS = (";", "\t", ",", None)  # None stands for any run of white space.
 _TYPES: dict[type | None, str] = {float: "f8", str: "O", None: "U1"}
@@ -77,34 +77,42 @@ class TextTable:
 
         A `float` column of whole numbers may come as integers.
         """
-        text = read_text(self.path)
-        lines = text.splitlines()
 
         @cache
-        def numbers() -> list[int]:
-            again = read_text(self.path).splitlines()  # Only an error needs them, and they are large to keep.
-            return [at + 1 for at in range(self.start, len(again)) if _is_row(again[at])]
+        def rows_by_line() -> dict[int, str]:
+            lines = enumerate(read_text(self.path).splitlines(), 1)
+            return {number: line for number, line in islice(lines, self.start, None) if _is_row(line)}
+
+        def place(row: int) -> str:
+            return f"{self.path}: line {next(islice(rows_by_line(), row, None))}"
 
         types = [_TYPES[kind] for kind in kinds]
         table = None if self.sample else np.zeros(0, [("", each) for each in types])
-        if table is None and not self.mixes_commas and "#" not in text:
+        if table is None and not self.mixes_commas and b"#" not in read_bytes(self.path):
             with suppress(ValueError):  # Most files need no tidying, and integers parse faster.
-                table = self._load(lines[self.start :], self._with_integers(types))
+                table = self._load(self.path.absolute(), self._with_integers(types), self.start)
         if table is None:
-            rows = [self._tidied(lines[number - 1], kinds) for number in numbers()]
+            rows = [self._tidied(line, kinds) for line in rows_by_line().values()]
             try:
                 table = self._load(rows, types)
             except ValueError as error:
-                for number, row in zip(numbers(), rows, strict=True):
+                for number, row in zip(rows_by_line(), rows, strict=True):
                     _check_row(f"{self.path}: line {number}", _split(row, self.separator), names, kinds)
                 raise UserError(f"{self.path}: {error}") from None
-        return [
-            table[f"f{at}"] for at in range(len(kinds))
-        ], lambda row: f"{self.path}: line {numbers()[row]}"
+        return [table[f"f{at}"] for at in range(len(kinds))], place
 
-    def _load(self, lines: Sequence[str], types: Sequence[str]) -> NDArray[Any]:
+    def _load(self, lines: Path | Sequence[str], types: Sequence[str], start: int = 0) -> NDArray[Any]:
         dtype = np.dtype([("", each) for each in types])
-        return np.loadtxt(lines, dtype, comments=None, delimiter=self.separator, ndmin=1, quotechar='"')
+        return np.loadtxt(
+            lines,
+            dtype,
+            skiprows=start,
+            encoding="utf-8-sig",
+            comments=None,
+            delimiter=self.separator,
+            ndmin=1,
+            quotechar='"',
+        )
 
     def _with_integers(self, types: Sequence[str]) -> list[str]:
         """Only where many rows had no fraction, and not for values such as 0 and 1 that may soon have one."""
@@ -134,6 +142,8 @@ def _is_row(line: str) -> bool:
 def _split(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split()
+    if '"' not in line:
+        return list(map(str.strip, line.split(separator)))
     line = line[: csv.field_size_limit()].replace("\0", "")
     return [field.strip() for field in next(csv.reader([line], delimiter=separator), [])]
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from reploss.datasets.arrays import stable_order
+from reploss.datasets.arrays import run_starts, stable_order
 from reploss.datasets.structures import Annotations, Bools, Floats, Ints
 from reploss.metrics.curves import COCO_IOUS, Curve, Hits
 from reploss.metrics.linking import boxes_of_class
@@ -128,7 +128,7 @@ class Matcher:
         excusing = self.covers
         if self.rules.per_class:
             # VOC: a detection considers only its best overlap, even if that is claimed or difficult.
-            excusing = pairs = pairs.take(_starts_of_runs(pairs.box))
+            excusing = pairs = pairs.take(run_starts(pairs.box))
         ignored = np.flatnonzero(~is_target[excusing.other])
         excused, excuse = (
             excusing.box[ignored],
@@ -164,12 +164,6 @@ def _by_preference(pairs: Overlaps, later_wins_tie: bool) -> Overlaps:
     return pairs.take(order[stable_order(pairs.box[order])])
 
 
-def _starts_of_runs(values: Ints) -> Ints:
-    starts = np.ones(len(values), dtype=bool)
-    np.not_equal(values[1:], values[:-1], out=starts[1:])
-    return np.flatnonzero(starts)
-
-
 def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: int) -> None:
     """Accept each pair, in order, whose detection and target are both still free.
 
@@ -181,7 +175,7 @@ def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: in
         pending = len(detection)
         first_for_target = np.full(annotations, pending)
         np.minimum.at(first_for_target, truth, np.arange(pending))
-        sure = _starts_of_runs(detection)
+        sure = run_starts(detection)
         sure = sure[first_for_target[truth[sure]] == sure]
         outcome[detection[sure]] = truth[sure]
         claimed[truth[sure]] = True
@@ -189,7 +183,7 @@ def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: in
         detection, truth = detection[free], truth[free]
         if len(free) > 0.95 * pending:  # A pile of boxes would take a step for each.
             break
-    for start, end in pairwise([*_starts_of_runs(detection).tolist(), len(detection)]):
+    for start, end in pairwise([*run_starts(detection).tolist(), len(detection)]):
         target = truth[start + claimed[truth[start:end]].argmin()]
         if not claimed[target]:
             outcome[detection[start]], claimed[target] = target, True

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reploss.datasets.arrays import runs_of
 from reploss.datasets.images import IMAGE_SUFFIXES
 from reploss.datasets.structures import MAX_BOXES_PER_IMAGE, Annotations, Detections, ImageId, Ints
 from reploss.errors import UserError
@@ -21,24 +21,15 @@ _UNKNOWN, _AMBIGUOUS = -1, -2
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$")
 
 
-@dataclass(frozen=True)
-class _Runs:
-    """Detections come image by image, so one look-up serves a whole run of rows."""
-
-    starts: Ints
-    lengths: Ints
-    keys: list[ImageId]
-
-    @classmethod
-    def of(cls, column: NDArray[Any]) -> "_Runs":
-        starts = np.flatnonzero(np.append(len(column) > 0, column[1:] != column[:-1]))
-        return cls(starts, np.diff(starts, append=len(column)), column[starts].tolist())
-
-    def positions(self, rule: Callable[[list[ImageId]], list[int]]) -> Ints:
-        """Each row's position under a rule that sees every distinct key once."""
-        distinct = list(dict.fromkeys(self.keys))
-        found = dict(zip(distinct, rule(distinct), strict=True))
-        return np.repeat(np.array([found[key] for key in self.keys], dtype=np.int64), self.lengths)
+def _positions(
+    column: NDArray[Any], rule: Callable[[list[ImageId]], list[int]]
+) -> tuple[Ints, list[ImageId]]:
+    """Each row's position under a rule that sees every distinct key once, and those keys."""
+    starts, lengths = runs_of(column)
+    keys = column[starts].tolist()
+    distinct = list(dict.fromkeys(keys))
+    found = dict(zip(distinct, rule(distinct), strict=True))
+    return np.repeat(np.array([found[key] for key in keys], dtype=np.int64), lengths), distinct
 
 
 def link_images(annotations: Annotations, detections: Detections, image_key: str | None) -> tuple[Ints, str]:
@@ -57,14 +48,14 @@ def link_images(annotations: Annotations, detections: Detections, image_key: str
 
 
 def _by_one_rule(annotations: Annotations, detections: Detections, stated: str | None) -> tuple[Ints, str]:
-    ids, files = _Runs.of(detections.image_ids), _Files(annotations)
-    by_id = ids.positions(lambda keys: positions_of_ids(annotations, keys))
+    files = _Files(annotations)
+    by_id, ids = _positions(detections.image_ids, lambda keys: positions_of_ids(annotations, keys))
     ids_fit = by_id.min(initial=0) >= 0
     has_names = detections.file_names is not None and files.are_named
-    if stated == "id" or (ids_fit and not stated and not has_names and not files.could_be(ids.keys)):
+    if stated == "id" or (ids_fit and not stated and not has_names and not files.could_be(ids)):
         return _complete(by_id, "id", annotations, detections, detections.image_ids), "id"
     names = detections.file_names if has_names and detections.file_names is not None else detections.image_ids
-    by_file = _Runs.of(names).positions(files.positions)
+    by_file, _ = _positions(names, files.positions)
     files_fit = by_file.min(initial=0) >= 0
 
     def fit(image_index: Ints) -> Fit:
@@ -95,7 +86,7 @@ def _by_one_rule(annotations: Annotations, detections: Detections, stated: str |
         return (by_id, "id") if as_ids.beats(as_files) else (by_file, "file")
     row = int(np.argmax(by_id != by_file))
     raise UserError(
-        f"{detections.place(row)}: {names[row : row + 1].tolist()[0]!r} may be the id of "
+        f"{detections.place(row)}: {names.item(row)!r} may be the id of "
         f"{annotations.file_names[by_id[row]]} or the name of {annotations.file_names[by_file[row]]}, and "
         'every row fits both ways; choose with `image_key="id"` or `image_key="file"`'
     )
@@ -118,7 +109,7 @@ def _complete(
     if linked.min(initial=0) >= 0:
         return linked
     row = int(np.argmax(linked < 0))
-    value = given[row : row + 1].tolist()[0]
+    value = given.item(row)
     start = f"{detections.place(row)}: the {IMAGE_KEYS[key]} {_as_number(value) if key == 'id' else value!r}"
     if linked[row] == _AMBIGUOUS:
         raise UserError(f"{start} does not single out an image of {annotations.source}; give its folder too")
