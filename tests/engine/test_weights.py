@@ -1,9 +1,14 @@
 import os
 import pickle
+import re
+from functools import reduce
 
+import numpy as np
 import pytest
 import torch
 import torchvision
+from detectron2.checkpoint import DetectionCheckpointer
+from torch.testing import assert_close
 
 from reploss.engine.models import build_detector
 from reploss.engine.weights import load_weights
@@ -100,3 +105,30 @@ def test_a_pickle_opens_when_trusted(tmp_path):
     (tmp_path / "model.pkl").write_bytes(pickle.dumps({"model": weights, "__author__": "a test"}))
     model = load(tmp_path / "model.pkl", config(), whole=True, trust_pickle=True)
     assert all((tensor.numpy() == weights[name]).all() for name, tensor in model.state_dict().items())
+
+
+def test_a_caffe2_backbone_loads_as_detectron2_loads_it(tmp_path):
+    cfg = config(RESNET18, "Models/R50_FPN.yaml")
+    stock, blobs = build_detector(cfg), {"conv1_w_momentum": np.zeros(1)}
+    # Caffe2's names, from those of the model.
+    names = (
+        (r"stem\.conv1\.norm\.", "res_conv1_bn_"),
+        (r"stem\.conv1\.", "conv1_"),
+        (r"\.conv1\.", "_branch2a_"),
+        (r"\.conv2\.", "_branch2b_"),
+        (r"\.shortcut\.", "_branch1_"),
+        (r"norm\.", "bn_"),
+        ("bn_weight", "bn_s"),
+        ("weight", "w"),
+        ("bias", "b"),
+        (r"\.", "_"),
+    )
+    for name, tensor in stock.backbone.bottom_up.state_dict().items():
+        if "running" not in name:
+            name = reduce(lambda text, rule: re.sub(*rule, text), names, name)
+            blobs[name] = torch.rand(tensor.shape).numpy()
+    (tmp_path / "R-18.pkl").write_bytes(pickle.dumps({"blobs": blobs}))
+    DetectionCheckpointer(stock).load(str(tmp_path / "R-18.pkl"))
+    ours = load(tmp_path / "R-18.pkl", cfg, whole=False, trust_pickle=True)
+    assert (ours.backbone.bottom_up.stem.conv1.weight.numpy() == blobs["conv1_w"]).all()
+    assert_close(*(each.backbone.bottom_up.state_dict() for each in (ours, stock)), rtol=0, atol=0)
