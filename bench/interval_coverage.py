@@ -54,7 +54,8 @@ def simulate(
         evaluate(
             annotations,
             Detections(frame, boxes, shared + 0.5 * noise() + skill * is_person),
-            subsets=[SUBSET],
+            "citypersons",
+            [SUBSET],
         )
         for skill in (2.3, 2.5)
     ]

@@ -9,8 +9,9 @@ import interval_coverage
 from reploss.datasets import Annotations, Detections, read_citypersons, read_coco_results
 from reploss.errors import UserError
 from reploss.metrics import compare, evaluate, format_comparison
-from reploss.metrics.bootstrap import Bootstrap, Reweighting
+from reploss.metrics.bootstrap import Bootstrap
 from reploss.metrics.resampling import Resampling
+from reploss.metrics.reweighting import Reweighting
 from tests.datasets.samples import A, F
 from tests.metrics.oracle import random_scene
 
@@ -37,17 +38,17 @@ def rebuilt(annotations, detections, weights):
     )
 
 
-def assert_equals_rescoring(annotations, detections, protocol, checked):
-    bootstrap = Bootstrap([evaluate(annotations, detections, protocol)], resamples=20, seed=5)
+def assert_equals_rescoring(annotations, detections, protocol, checked, subsets=None, atol=1e-10):
+    bootstrap = Bootstrap([evaluate(annotations, detections, protocol, subsets)], resamples=20, seed=5)
     (samples,) = bootstrap.samples
     assert samples
     for number, weights in enumerate(islice(bootstrap.resampling.weights(), checked)):
-        scratch = evaluate(*rebuilt(annotations, detections, weights), protocol).subsets
+        scratch = evaluate(*rebuilt(annotations, detections, weights), protocol, subsets).subsets
         for name, by_metric in samples.items():
             for metric, values in by_metric.items():
                 expected = getattr(scratch[name], metric)
                 np.testing.assert_allclose(
-                    values[number], np.nan if expected is None else expected, atol=1e-10
+                    values[number], np.nan if expected is None else expected, atol=atol
                 )
 
 
@@ -58,7 +59,7 @@ def citypersons(real_data):
     return read_citypersons(folder / "val_gt.json"), *files
 
 
-@pytest.mark.parametrize("protocol", ["citypersons", "caltech", "crowdhuman", "voc"])
+@pytest.mark.parametrize("protocol", ["citypersons", "caltech", "crowdhuman", "voc", "generic"])
 def test_reweighting_equals_rescoring_even_with_tied_scores(protocol):
     for seed in range(8):
         annotations, detections = random_scene(
@@ -73,12 +74,23 @@ def test_reweighting_equals_rescoring_on_real_data(citypersons):
     assert_equals_rescoring(*citypersons[:2], "citypersons", checked=5)
 
 
+@pytest.mark.parametrize("sequences", [None, np.repeat(range(4), [150, 80, 50, 20])])
+def test_cocos_ap_of_a_long_curve_is_close_to_rescoring(sequences):
+    generator, image = np.random.default_rng(0), np.repeat(range(300), 40)
+    people = np.tile(np.outer(range(40), (100, 0, 0, 0)) + A, (300, 1))
+    errors = generator.normal(size=(2 * len(image), 4)) * (1 + np.tile(image, 2)[:, None] / 100)
+    scores = (generator.normal(size=len(errors)) - np.abs(errors).sum(axis=1) / 5).round(1)
+    annotations = Annotations.from_arrays(range(300), image, people, sequences=sequences)
+    detections = Detections(np.tile(image, 2), np.tile(people, (2, 1)) + errors, scores, [1] * len(scores))
+    assert_equals_rescoring(annotations, detections, "generic", checked=4, subsets=["all"], atol=0.05)
+
+
 def test_a_resample_may_skip_the_image_that_heads_the_ranking():
     annotations = Annotations.from_arrays([1, 2], [1], [A], visible_boxes=[A])
     evaluation = evaluate(
         annotations, Detections([1] * 9 + [2], [F] * 9 + [A], range(10, 0, -1)), "citypersons"
     )
-    reweighting = Reweighting(evaluation.subsets["all"], evaluation.protocol)
+    reweighting = Reweighting(evaluation.subsets["all"], evaluation.protocol, np.arange(2))
     assert [reweighting.scores(np.array(weights)) for weights in ([0, 2], [1, 1], [2, 0])] == [
         {"mr": 0},
         {"mr": 100},
@@ -147,6 +159,22 @@ def test_a_comparison_says_how_it_was_resampled():
     comparison = compare(*interval_coverage.simulate(np.random.default_rng(0), [20] * 7, 5, 0), resamples=20)
     assert "20 paired resamples of 7 whole videos, seed 0" in format_comparison(comparison)
     assert comparison.to_dict()["resampled"] == {"by": "videos", "videos": 7, "blocks": 7}
+
+
+def test_a_comparison_says_what_was_read_for_each():
+    comparison = compare(finding(30, 40), finding(35, 40), resamples=20)
+    assert [each["detections"] for each in comparison.to_dict()["read"].values()] == [30, 35]
+    *_, truth, _rules, a, b = format_comparison(comparison).splitlines()
+    assert truth.startswith("Annotations: arrays") and "30 in 30 images" in a and b.startswith("B: arrays")
+
+
+def test_runs_on_different_images_are_not_compared():
+    annotations = Annotations.from_arrays(range(4), range(4), [A] * 4)
+    halves = [
+        evaluate(annotations.take_images(ids), Detections(ids, [A] * 2, [1, 1])) for ids in ([0, 1], [2, 3])
+    ]
+    with pytest.raises(UserError, match="same annotations, images"):
+        compare(*halves)
 
 
 def finding(found, images):

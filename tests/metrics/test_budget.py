@@ -46,6 +46,14 @@ def test_one_person_never_found_does_not_outrank_a_real_loss():
     assert (budget.largest, budget.costs["background"].mr_without) == ("background", pytest.approx(1))
 
 
+@pytest.mark.parametrize(("protocol", "kind"), [("caltech", "duplicate"), ("citypersons", "loose")])
+def test_a_duplicate_is_judged_by_the_protocols_shapes(protocol, kind):
+    thin = (110, 100, 18, 100)
+    found = Detections([0, 0], [thin, (100, 100, 41, 100)], [2, 1])
+    budget = error_budget(evaluate(Annotations.from_arrays([0], [0], [thin]), found, protocol, [ALL]))
+    assert [name for name, cost in budget.costs.items() if cost.count] == [kind]
+
+
 def test_the_budget_of_csp(real_data):
     folder = real_data / "citypersons"
     evaluation = evaluate(

@@ -32,13 +32,19 @@ def diagnosed(people, boxes, scores=None, images=10):
         ([A, B], [A], ["no detection hits at any score (1)", "would be 0.00%.", "run out at 0 false"]),
         ([A, B], [A] + [F] * 20, ["no detection hits at any score (1)", "larger input size"]),
         ([A, B], [A] + [F] * 20 + [B], ["is 50.00%", "background (20)", "would be 0.00%."]),
+        ([A, BEHIND_A], [BETWEEN, F] * 2 + [A], ["Deleting all crowd errors would gain 6.35 points"]),
+        ([A, BEHIND_A], [A, BETWEEN], ["Deleting all crowd errors would gain nothing"]),
         ([A, B], [A] * 21 + [B], ["second boxes", "(20)", "nms-sweep"]),
         ([A, B], [LOOSE] * 20 + [F, A, B], ["loose boxes", "if only because one of its nine"]),
         ([A, B], [LOOSE, F] * 20 + [A, B], ["one kind of error alone would not lower it"]),
         (
             [A, BEHIND_A],
             [BETWEEN] * 20 + [A, BEHIND_A],
-            ["Repulsion Loss", "gain 100.00 points", "50.0% of the true boxes at IoU 0.5 and 50.0% at 0.7"],
+            [
+                "Repulsion Loss",
+                "two or more annotations (20)",
+                "50.0% of the true boxes at IoU 0.5 and 50.0% at 0.7",
+            ],
         ),
     ],
 )

@@ -46,7 +46,17 @@ def test_the_report_on_citypersons(real_data, tmp_path):
         for name in ("csp", "csp_snow")
     }
     page = Page(write_report(evaluations, tmp_path, images=folder / "leftImg8bit", resamples=100))
-    for figure in ("48.8%", "26.4%", "1579", "810", "479", "11.02", "+10.08", "would be 7.78%"):
+    for figure in (
+        "48.8%",
+        "26.4%",
+        "1579",
+        "810",
+        "479",
+        "11.02",
+        "+10.08",
+        "would be 7.78%",
+        "csp: coco (xywh), 6,174",
+    ):
         assert figure in page.text
     assert "0.81348288" not in page.text
     assert page.crops

@@ -7,8 +7,9 @@ import numpy as np
 
 from reploss.datasets.structures import Ints
 from reploss.metrics.diagnosis import focus
-from reploss.metrics.matching import FALSE_POSITIVE, Matches
+from reploss.metrics.matching import FALSE_POSITIVE, Matcher, Matches, Ranking
 from reploss.metrics.overlaps import find_overlaps
+from reploss.metrics.protocols import Protocol
 from reploss.metrics.results import Evaluation
 from reploss.metrics.targets import CROWD_IOU
 
@@ -53,7 +54,7 @@ def error_budget(evaluation: Evaluation, subset: str | None = None) -> ErrorBudg
     """
     evaluation, subset = focus(evaluation, subset)
     matches, rules = evaluation.subsets[subset].matches[0], evaluation.protocol
-    hits, kinds = matches.hits, _false_positive_kinds(matches, evaluation.iou)
+    hits, kinds = matches.hits, _false_positive_kinds(matches, rules, evaluation.iou)
     found = len(hits.false_positives)
     counts = [*np.bincount(kinds, minlength=4).tolist(), hits.targets - found]
     # A false positive claims no target, so deleting it leaves every other match as it is.
@@ -75,17 +76,17 @@ def error_budget(evaluation: Evaluation, subset: str | None = None) -> ErrorBudg
     return ErrorBudget(subset, mr, costs, min(cushioned, key=cushioned.__getitem__, default=None))
 
 
-def _false_positive_kinds(matches: Matches, iou: float) -> Ints:
+def _false_positive_kinds(matches: Matches, rules: Protocol, iou: float) -> Ints:
     """[F] Index into `ERROR_KINDS`, by falling score."""
-    annotations, ranking = matches.annotations, matches.ranking
-    ranks = np.flatnonzero(matches.outcome == FALSE_POSITIVE)
+    annotations, ranking, is_false = matches.annotations, matches.ranking, matches.outcome == FALSE_POSITIVE
+    false = Ranking(ranking.image_index[is_false], ranking.boxes[is_false], ranking.scores[is_false])
     pairs = find_overlaps(
-        ranking.image_index[ranks],
-        ranking.boxes[ranks],
-        annotations.image_index,
-        annotations.boxes,
-        CROWD_IOU,
+        false.image_index, false.boxes, annotations.image_index, annotations.boxes, CROWD_IOU
     )
-    touched = np.bincount(pairs.box[pairs.iou >= CROWD_IOU], minlength=len(ranks))
-    fits = np.bincount(pairs.box[(pairs.iou >= iou) & matches.is_target[pairs.other]], minlength=len(ranks))
-    return np.select([touched > 1, fits > 0, touched == 1], [3, 1, 2], 0)
+    touched = np.bincount(pairs.box[pairs.iou >= CROWD_IOU], minlength=len(false.scores))
+    # The matcher says which could have hit, since a protocol may reshape or clip the targets.
+    targets = annotations.take(matches.is_target)
+    already_scaled = replace(rules, detection_height_scale=1, metrics=("mr",))
+    could_hit = Matcher(targets, targets.classes[0], false, already_scaled, iou).candidates.box
+    fits = np.bincount(could_hit, minlength=len(touched)) > 0
+    return np.select([touched > 1, fits, touched == 1], [3, 1, 2], 0)

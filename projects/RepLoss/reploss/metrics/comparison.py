@@ -1,6 +1,6 @@
 """`compare`: the difference between two detectors, with a paired bootstrap interval."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,7 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """As `Evaluation.to_dict`, with each score replaced by both scores and their difference."""
         data: dict[str, Any] = self.a.to_dict() | self.resampling.to_dict()
+        data["read"] = {"a": data["read"], "b": self.b.reading.to_dict()}
         for name, by_metric in self.differences.items():
             entry = data["subsets"][name]
             entry.pop("classes", None)
@@ -61,10 +62,14 @@ def on_one_basis(evaluations: Sequence[Evaluation]) -> Sequence[Evaluation]:
 
     def basis(evaluation: Evaluation) -> object:
         targets = [(result.subset, result.targets) for result in evaluation.subsets.values()]
-        return evaluation.protocol.name, evaluation.iou, evaluation.images, targets
+        matches = [each for result in evaluation.subsets.values() for each in result.matches]
+        images = list(matches[0].annotations.image_ids) if matches else evaluation.images
+        return evaluation.protocol.name, evaluation.iou, images, targets
 
     if any(basis(evaluation) != basis(evaluations[0]) for evaluation in evaluations):
-        raise UserError("the detectors must be scored on the same annotations, protocol, subsets and IoU")
+        raise UserError(
+            "the detectors must be scored on the same annotations, images, protocol, subsets and IoU"
+        )
     if any(evaluation.ji_left_out for evaluation in evaluations):
         return [evaluation.without_ji() for evaluation in evaluations]
     return evaluations
@@ -85,4 +90,17 @@ def format_comparison(comparison: Comparison) -> str:
     method = f"{drawn.resamples:,} paired resamples of {drawn.describe()}, seed {drawn.seed}"
     changes = [change for by_metric in comparison.differences.values() for change in by_metric.values()]
     notes = comparison.a.notes() + [NO_BOUND] * any(None in change.interval for change in changes)
-    return "\n".join([comparison.a.title, method, format_rows(header, rows, text_columns=2), *notes])
+    read = reading_lines({"A": comparison.a, "B": comparison.b})
+    return "\n".join(
+        [comparison.a.title, method, format_rows(header, rows, text_columns=2), *notes, "", *read]
+    )
+
+
+def reading_lines(evaluations: Mapping[str, Evaluation]) -> list[str]:
+    """What was read for each detector by its name, with the notes that all share said once."""
+    readings = [evaluation.reading for evaluation in evaluations.values()]
+    shared = [note for note in readings[0].notes if all(note in each.notes for each in readings)]
+    lines = readings[0].about_annotations()
+    for name, reading in zip(evaluations, readings, strict=True):
+        lines += [line for line in reading.about_detections(name) if line not in shared]
+    return ["".join(char if char.isprintable() else " " for char in line) for line in lines + shared]

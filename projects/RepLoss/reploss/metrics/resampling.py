@@ -32,13 +32,13 @@ class Resampling:
         self.by = by or ("images" if sequences is None else "videos")
         self.resamples, self.seed, self._has_videos = resamples, seed, sequences is not None
         if self.by == "images":
-            self._blocks, self._unit_of_image = np.ones(images, dtype=np.int64), np.arange(images)
+            self._blocks, self.unit_of_image = np.ones(images, dtype=np.int64), np.arange(images)
             return
         video = np.unique(np.zeros(images) if sequences is None else sequences, return_inverse=True)[1]
         lengths = np.bincount(video)
         self._blocks = blocks = np.clip(np.round(_BLOCKS * lengths / images).astype(np.int64), 1, lengths)
         frame = np.argsort(np.argsort(video, kind="stable")) - (np.cumsum(lengths) - lengths)[video]
-        self._unit_of_image = (np.cumsum(blocks) - blocks)[video] + frame * blocks[video] // lengths[video]
+        self.unit_of_image = (np.cumsum(blocks) - blocks)[video] + frame * blocks[video] // lengths[video]
 
     def weights(self) -> Iterator[Ints]:
         """For each resample, how often each image is drawn."""
@@ -49,7 +49,7 @@ class Resampling:
             if units > len(blocks):
                 drawn = drawn.repeat(blocks[drawn])
                 drawn = first_block[drawn] + generator.integers(blocks[drawn])
-            yield np.bincount(drawn, minlength=units)[self._unit_of_image]
+            yield np.bincount(drawn, minlength=units)[self.unit_of_image]
 
     def widening(self, target_images: Ints) -> float:
         """By how much a percentile interval falls short, given the image of each target.
@@ -57,7 +57,7 @@ class Resampling:
         The bootstrap takes the spread among its units for the true one, which is far from so when they are
         few, or when a few hold most targets. This is Student's correction for Kish's effective number.
         """
-        targets = np.bincount(self._unit_of_image[target_images])
+        targets = np.bincount(self.unit_of_image[target_images])
         effective = targets.sum() ** 2 / (targets**2).sum()
         if self.by == "images" and effective >= _MANY_IMAGES:
             return 1.0

@@ -61,7 +61,7 @@ def _loss_and_remedy(diagnosis: Diagnosis, budget: ErrorBudget) -> list[str]:
     if budget.largest is None:
         return [
             "Removing one kind of error alone would not lower it.",
-            "Look at the surest false positives, which are of several kinds.",
+            "Look at the false positives that outrank hits, which are of several kinds.",
         ]
     cost = budget.costs[budget.largest]
     outranked = any(other.gain > cost.gain for other in budget.costs.values())
@@ -82,17 +82,16 @@ def _loss_and_remedy(diagnosis: Diagnosis, budget: ErrorBudget) -> list[str]:
 
 
 def _crowding(budget: ErrorBudget, nms_shares: Mapping[float, float]) -> str:
-    crowd = budget.costs["crowd"]
-    if not crowd.count:
-        gain = "There are no crowd errors"
-    elif crowd.gain == 0:
-        gain = "Deleting all crowd errors would gain nothing"
-    else:
-        gain = f"Deleting all crowd errors would gain {_small(crowd.gain, 2)} points"
-    if not nms_shares[0.5]:
-        return f"{gain}, and NMS at IoU 0.5 would delete none of the true boxes."
     strict, mild = (f"{_small(nms_shares[iou], 1)}%" if nms_shares[iou] else "none" for iou in (0.5, 0.7))
-    return f"{gain}, and NMS would itself delete {strict} of the true boxes at IoU 0.5 and {mild} at 0.7."
+    nms = f"NMS would itself delete {strict} of the true boxes at IoU 0.5"
+    nms += f" and {mild} at 0.7." if nms_shares[0.5] else "."
+    crowd = budget.costs["crowd"]
+    if budget.largest == "crowd":
+        return nms
+    if not crowd.count:
+        return f"There are no crowd errors, and {nms}"
+    gain = f"{_small(crowd.gain, 2)} points" if crowd.gain else "nothing"
+    return f"Deleting all crowd errors would gain {gain}, and {nms}"
 
 
 def _small(number: float, decimals: int) -> str:

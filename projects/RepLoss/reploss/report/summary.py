@@ -29,6 +29,7 @@ def summarise(
         diagnosis, budget = diagnoses[name], error_budget(evaluation, subset)
         detectors[name] = {
             "summary": advise(diagnosis, budget, deleted),
+            "read": evaluation.reading.to_dict(),
             "subsets": subsets,
             "budget": budget.to_dict(),
             "errors": diagnosis.to_dict(),

@@ -15,7 +15,7 @@ from reploss.errors import UserError
 from reploss.files import PathLike, read_bytes
 from reploss.metrics import Evaluation, diagnose
 from reploss.metrics.bootstrap import NO_BOUND, Bootstrap, format_interval
-from reploss.metrics.comparison import on_one_basis
+from reploss.metrics.comparison import on_one_basis, reading_lines
 from reploss.metrics.diagnosis import focus
 from reploss.metrics.results import METRIC_TITLES
 from reploss.outputs import OutputFolder
@@ -96,6 +96,7 @@ def write_report(
     page = templates.get_template("page.html.jinja").render(
         numbers=numbers,
         baseline=baseline,
+        read=reading_lines(evaluations),
         resampled=bootstrap.resampling.describe(),
         format_interval=format_interval,
         no_bound=NO_BOUND,
