@@ -128,3 +128,9 @@ def runs_of(values: NDArray[Any]) -> tuple[Ints, Ints]:
     """Each run's start and length. Rows come image by image, so one look-up serves a whole run."""
     starts = run_starts(values)
     return starts, np.diff(starts, append=len(values))
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, which would spend longer importing `numpy.ma` than a benchmark takes to score."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]

@@ -68,7 +68,7 @@ def _read_conversion(path: Path, frames: CaltechSplit) -> Annotations:
     annotations = read_coco(path)
     parsed = [(name, parse_frame(name)) for name in annotations.file_names]
     # Pedestron's has four values of visibility, where the originals have hundreds.
-    is_pedestrons = len(annotations.boxes) > 1000 and len(np.unique(annotations.visibility)) <= 4
+    is_pedestrons = len(annotations.boxes) > 1000 and len(set(annotations.visibility.tolist())) <= 4
     is_cut = is_pedestrons and not (annotations.boxes % 1).any()
     return replace(
         annotations,

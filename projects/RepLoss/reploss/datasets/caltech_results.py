@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reploss.datasets.arrays import runs_of
 from reploss.datasets.caltech_layout import Video, find_videos, parse_frame, video_name
 from reploss.datasets.fields import detections_from
 from reploss.datasets.source import Source
@@ -75,10 +76,13 @@ def _of_scored_frames(source: Source, annotations: Annotations, files: dict[Vide
         frames = rows.image_ids.astype(np.int64)
         for row in np.flatnonzero((frames < 1) | (frames > max(positions) + step)).tolist():
             raise UserError(f"{rows.place(row)}: the video has no frame {frames[row]}; frames count from 1")
-        found = np.array([positions.get(frame, -1) for frame in frames.tolist()], dtype=np.int64)
+        starts, lengths = runs_of(frames)
+        found = np.repeat([positions.get(frame, -1) for frame in frames[starts].tolist()], lengths).astype(
+            int
+        )
         parts.append(rows.changed(image_ids=ids[found]).take(found >= 0))
         unscored += len(rows) - len(parts[-1])
-        all_frames.update(frames.tolist())
+        all_frames.update(frames[starts].tolist())
     if all_frames and not any(map(len, parts)):
         shifted = {frame % step for frame in all_frames} in ({1}, {step - 1})
         raise UserError(

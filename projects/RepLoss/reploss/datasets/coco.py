@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from reploss.datasets.arrays import Floats, Ints, runs_of
+from reploss.datasets.arrays import Floats, Ints, distinct, runs_of
 from reploss.datasets.coco_results import read_objects
 from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode, decode_columns, id_array
 from reploss.datasets.source import Format, Reader, Source, choose_split
@@ -81,7 +81,7 @@ def read_coco(path: PathLike) -> Annotations:
     rows = decode_columns(bytes(dataset.annotations).decode(), _Annotation, f"{path}: annotations", _columns)
     from_evaluator = not np.isnan(rows["vis_ratio"]).all()
 
-    used = set(np.unique(rows["category_id"]).tolist())
+    used = set(distinct(rows["category_id"]).tolist())
     names = {category.id: category.name for category in dataset.categories}
     names = names or {category_id: str(category_id) for category_id in used or {1}}
     # The evaluator's file declares six categories but files every box under one.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ def _word(name: str) -> str:
 
 def find_roles(names: Sequence[str]) -> dict[str, str]:
     """For each role that a field has, that field's name."""
+    return dict(_roles(tuple(names)))
+
+
+@lru_cache  # A folder's files all have the same.
+def _roles(names: tuple[str, ...]) -> Mapping[str, str]:
     by_word = {_word(name): name for name in reversed(names)}
     roles = {}
     for role, spellings in _SPELLINGS.items():

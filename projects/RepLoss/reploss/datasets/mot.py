@@ -212,7 +212,7 @@ def _read_detections(source: Source) -> Detections:
     truth = source.truth
     if truth and truth.format == "mot":
         return _tied_to(truth, files, source)
-    one_video = truth is None or truth.sequences is None or len(np.unique(truth.sequences)) == 1
+    one_video = truth is None or truth.sequences is None or np.ptp(truth.sequences) == 0
     parts = []
     for name, file in files.items():
         rows = _read_rows(file, source.box_format)
@@ -264,7 +264,7 @@ def _has_columns(file: Path, expected: bool) -> bool:
             [],
             ["x", "y", "z"],
         ) and "2" not in table.header[4]
-    are_tracks = len(np.unique(rows[:, :2], axis=0)) == len(rows)
+    are_tracks = len(set(map(tuple, rows[:, :2]))) == len(rows)
     return bool(table.width >= 9 or (rows[:, 1] == -1).all() or (expected and are_tracks))
 
 

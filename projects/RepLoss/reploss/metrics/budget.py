@@ -7,7 +7,7 @@ import numpy as np
 
 from reploss.datasets.structures import Ints
 from reploss.metrics.diagnosis import focus
-from reploss.metrics.matching import FALSE_POSITIVE, Matcher, Matches, Ranking
+from reploss.metrics.matching import FALSE_POSITIVE, Matcher, Ranking, SubsetMatches
 from reploss.metrics.overlaps import find_overlaps
 from reploss.metrics.protocols import Protocol
 from reploss.metrics.results import Evaluation
@@ -76,7 +76,7 @@ def error_budget(evaluation: Evaluation, subset: str | None = None) -> ErrorBudg
     return ErrorBudget(subset, mr, costs, min(cushioned, key=cushioned.__getitem__, default=None))
 
 
-def _false_positive_kinds(matches: Matches, rules: Protocol, iou: float) -> Ints:
+def _false_positive_kinds(matches: SubsetMatches, rules: Protocol, iou: float) -> Ints:
     """[F] Index into `ERROR_KINDS`, by falling score."""
     annotations, ranking, is_false = matches.annotations, matches.ranking, matches.outcome == FALSE_POSITIVE
     false = Ranking(ranking.image_index[is_false], ranking.boxes[is_false], ranking.scores[is_false])

@@ -9,7 +9,7 @@ import numpy as np
 
 from reploss.datasets.structures import Annotations, Bools, Floats, Ints
 from reploss.errors import UserError
-from reploss.metrics.matching import FALSE_POSITIVE, Matches
+from reploss.metrics.matching import FALSE_POSITIVE, SubsetMatches
 from reploss.metrics.overlaps import find_overlaps, highest_neighbour_iou
 from reploss.metrics.protocols import Protocol
 from reploss.metrics.results import Evaluation
@@ -25,7 +25,7 @@ FALSE_POSITIVE_KINDS = ("background", "localisation", "crowd")
 class Diagnosis:
     """One detector's errors on the T targets of one subset, with its F false positives by falling score."""
 
-    matches: Matches
+    matches: SubsetMatches
     target_kinds: tuple[str, ...]
     targets: Ints
     """[T] Index into the annotations."""
@@ -74,7 +74,7 @@ def _split(kinds: Ints, names: tuple[str, ...]) -> dict[str, int]:
     return {"total": len(kinds), **dict(zip(names, counts, strict=True))}
 
 
-def diagnose(matches: Matches, rules: Protocol, fppi: float = 0.1) -> Diagnosis:
+def diagnose(matches: SubsetMatches, rules: Protocol, fppi: float = 0.1) -> Diagnosis:
     """Classify the targets and false positives of one entry of `SubsetResult.matches`.
 
     A target is occluded below 0.9 visibility, and crowd-occluded if it also has IoU >= 0.1 with another

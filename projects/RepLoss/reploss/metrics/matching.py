@@ -46,7 +46,7 @@ class Ranking:
 
 
 @dataclass(frozen=True, eq=False)
-class Matches:
+class SubsetMatches:
     """The outcome of matching one class in one subset."""
 
     annotations: Annotations
@@ -121,7 +121,7 @@ class Matcher:
         low, high = subset.height
         return (self._heights < low / _HEIGHT_SLACK) | (self._heights >= high * _HEIGHT_SLACK)
 
-    def match(self, subset: Subset, ious: Sequence[float]) -> Iterator[Matches]:
+    def match(self, subset: Subset, ious: Sequence[float]) -> Iterator[SubsetMatches]:
         """The outcome at each of these thresholds, none below the lowest that was measured for."""
         is_target = select_targets(self.annotations, self.rules, subset)
         wrong_size, pairs = self.wrong_size(subset), self.candidates
@@ -142,7 +142,7 @@ class Matcher:
             outcome = unmatched.copy()
             outcome[excused[self._reaches(excuse, iou)]] = LEFT_OUT
             _claim_greedily(detection[rows], truth[rows], outcome, len(is_target))
-            yield Matches(self.annotations, self.ranking, is_target, outcome)
+            yield SubsetMatches(self.annotations, self.ranking, is_target, outcome)
 
 
 def _falling_order(values: Floats) -> Ints:

@@ -7,7 +7,7 @@ from typing import Any
 
 from reploss.metrics.curves import Curve
 from reploss.metrics.jaccard import Jaccard
-from reploss.metrics.matching import Matches
+from reploss.metrics.matching import SubsetMatches
 from reploss.metrics.protocols import INF, PROTOCOLS, Protocol, Subset
 from reploss.metrics.reading import Reading
 
@@ -30,10 +30,10 @@ class SubsetResult:
     """Under VOC, each class's AP."""
     reason: str | None = None
     """Why there is no score."""
-    matches: Sequence[Matches] = field(default=(), repr=False)
+    matches: Sequence[SubsetMatches] = field(default=(), repr=False)
     """One for each scored class."""
     jaccard: Jaccard | None = field(default=None, repr=False)
-    match_coco_ious: Callable[[], Iterator[Matches]] | None = field(default=None, repr=False)
+    match_coco_ious: Callable[[], Iterator[SubsetMatches]] | None = field(default=None, repr=False)
     """Matches again at each threshold of `ap_coco`, which takes less than keeping all ten."""
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from reploss.datasets.structures import Ints
 from reploss.metrics.curves import Hits, coco_ap, curve_scores
-from reploss.metrics.matching import FALSE_POSITIVE, LEFT_OUT, Matches
+from reploss.metrics.matching import FALSE_POSITIVE, LEFT_OUT, SubsetMatches
 from reploss.metrics.protocols import Protocol
 from reploss.metrics.results import SubsetResult
 
@@ -55,7 +55,7 @@ class _Outcomes:
     matters where it holds both hits and false positives.
     """
 
-    def __init__(self, matches: Matches) -> None:
+    def __init__(self, matches: SubsetMatches) -> None:
         counted = np.flatnonzero(matches.outcome != LEFT_OUT)
         images, scores = matches.ranking.image_index[counted], matches.ranking.scores[counted]
         is_false = matches.outcome[counted] == FALSE_POSITIVE
@@ -104,7 +104,7 @@ class _Outcomes:
 class _Sketch:
     """A long curve at evenly spaced points, whose counts are summed beforehand for each unit."""
 
-    def __init__(self, matches: Matches, unit_of_image: Ints) -> None:
+    def __init__(self, matches: SubsetMatches, unit_of_image: Ints) -> None:
         from scipy.sparse import csr_array  # Slow to import.
 
         counted = np.flatnonzero(matches.outcome != LEFT_OUT)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reploss.datasets.arrays import distinct
 from reploss.datasets.structures import Annotations, Bools, Detections, Floats, Ints
 from reploss.metrics.overlaps import find_overlaps
 
@@ -37,7 +38,7 @@ class Fit:
         cls, annotations: Annotations, image_index: Ints, boxes: Floats, classes: Ints | None = None
     ) -> "Fit":
         """Given `classes`, a box can only hit an annotation of its own."""
-        images = np.unique(image_index)
+        images = distinct(image_index)
         starts, ends = annotations.image_index.searchsorted([images, images + 1])
         counts = ends - starts
         near = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -71,7 +71,7 @@ def _gaps(annotations: Annotations, present: Bools, heights: Floats, people: Boo
         return []
     np.maximum.at(tallest, images, annotations.heights[people])
     # People smaller than most of what the detector finds may honestly all be missed.
-    in_reach = tallest >= 0.9 * np.median(heights[:: max(len(heights) // 10_000, 1)])
+    in_reach = tallest >= 0.9 * np.sort(heights)[len(heights) // 2]
     by_name = np.array(sorted(range(len(present)), key=annotations.file_names.__getitem__))
     for order in (np.arange(len(present)), by_name):
         gaps = [
