@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 
@@ -193,3 +194,9 @@ def test_mistakes_are_named(preds, target, options, message):
 def test_a_wrong_option_is_refused_at_once(options):
     with pytest.raises(UserError, match=str(*options.values())):
         MissRate(**options)
+
+
+def test_without_torchmetrics_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchmetrics", None)
+    with pytest.raises(UserError, match=r"pip install .*\[torchmetrics\]"):
+        runpy.run_path(sys.modules[MissRate.__module__].__file__)

@@ -11,7 +11,7 @@ from reploss.datasets import Annotations, Detections, read_citypersons, read_coc
 from reploss.errors import UserError
 from reploss.metrics import diagnose, evaluate
 from reploss.outputs import RECORD
-from reploss.report import breakdown, plot_miss_rate, write_report
+from reploss.report import breakdown, gallery, plot_miss_rate, write_report
 from reploss.report.miss_rate import miss_rate_figure
 from tests.datasets.samples import A, B, F, write
 from tests.metrics.oracle import random_scene
@@ -97,6 +97,16 @@ def test_names_stay_text_and_the_gallery_shows_each_change(tmp_path):
     assert f"Fixed: {name} finds, old misses" in page.text
     assert "damaged.png: not a readable image" in page.text
     assert page.crops == [f"{kind} in {file_name}" for kind in ["alone", "background"] * 2 + ["alone"] * 2]
+
+
+def test_the_gallery_of_a_video_is_not_one_error_in_successive_frames(tmp_path):
+    Image.new("L", (1000, 300)).save(tmp_path / "frame.png")
+    annotations = Annotations.from_arrays(range(240), range(240), [A] * 240, sequences=[0] * 240)
+    evaluation = evaluate(annotations, Detections(range(240), [F] * 240, [1] * 240), check=False)
+    diagnosis = diagnose(evaluation.subsets["all"].matches[0], evaluation.protocol)
+    groups, _ = gallery.build_gallery({"a": diagnosis}, dict.fromkeys(range(240), tmp_path / "frame.png"))
+    for group in groups:
+        assert len(group.crops) == 12 and np.diff([crop.image for crop in group.crops]).min() >= 9
 
 
 @pytest.mark.parametrize(("protocol", "classes"), [("voc", 3), ("crowdhuman", 1)])

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from reploss.datasets.images import read_picture
-from reploss.datasets.structures import Bools, Floats
+from reploss.datasets.structures import Annotations, Bools, Floats, Ints
 from reploss.errors import UserError
 from reploss.metrics.diagnosis import FALSE_POSITIVE_KINDS, Diagnosis
 
@@ -86,7 +86,8 @@ def _targets(title: str, diagnosis: Diagnosis, chosen: Bools, at_hand: Bools) ->
     visibility = np.fmin(annotations.visibility[rows], 1)
     shown = np.flatnonzero(chosen & at_hand[annotations.image_index[rows]])
     crops = []
-    for target in shown[np.argsort(-(heights * visibility)[shown], kind="stable")[:_CROPS_PER_GROUP]]:
+    shown = shown[np.argsort(-(heights * visibility)[shown], kind="stable")]
+    for target in shown[_pick(annotations.image_index[rows[shown]], annotations, at_hand)]:
         score = diagnosis.found_at[target]
         found = (
             f"hit {'only ' if missed[target] else ''}at {score:.3g}" if np.isfinite(score) else "never hit"
@@ -106,7 +107,8 @@ def _targets(title: str, diagnosis: Diagnosis, chosen: Bools, at_hand: Bools) ->
 def _false_positives(title: str, diagnosis: Diagnosis, at_hand: Bools) -> Group:
     ranking, ranks = diagnosis.matches.ranking, diagnosis.false_positives
     made = diagnosis.kept(diagnosis.false_positive_scores)
-    shown = np.flatnonzero(at_hand[ranking.image_index[ranks]])[:_CROPS_PER_GROUP]
+    shown = np.flatnonzero(at_hand[ranking.image_index[ranks]])
+    shown = shown[_pick(ranking.image_index[ranks[shown]], diagnosis.matches.annotations, at_hand)]
     crops = [
         Crop(
             diagnosis,
@@ -120,6 +122,16 @@ def _false_positives(title: str, diagnosis: Diagnosis, at_hand: Bools) -> Group:
         )
     ]
     return Group(title, int(made.sum()), crops)
+
+
+def _pick(images: Ints, annotations: Annotations, at_hand: Bools) -> Ints:
+    """The first errors, given their images. In video one error fills many frames, so these are spread out."""
+    repeats = np.zeros(len(images), dtype=bool)
+    if annotations.sequences is not None:
+        stretch = np.cumsum(at_hand)[images] * 2 * _CROPS_PER_GROUP // at_hand.sum()
+        repeats[:] = True
+        repeats[np.unique(stretch, return_index=True)[1]] = False
+    return np.sort(np.argsort(repeats, kind="stable")[:_CROPS_PER_GROUP])
 
 
 def _render(crop: Crop, picture: Image.Image) -> str:
