@@ -17,6 +17,7 @@ def files(tmp_path, monkeypatch):
     write(folder / "two/dt.json", [result(A), result(B)])
     write(folder / "dt.CSV", "1,100,100,40,100,0.9\n")
     write(folder / "zero.json", [result(image_id=0)])
+    write(folder / "corners.json", [result((100, 100, 140, 200)), result((1, 1, 5, 5), category_id=3)])
     monkeypatch.chdir(folder)
     return folder
 
@@ -33,6 +34,20 @@ def test_own_data_is_scored_under_every_protocol(files, capsys, protocol):
     assert (status, err, scores["protocol"], scores["images"]) == (0, "", protocol, 10)
     assert list(scores["subsets"]) == list(PROTOCOLS[protocol].subsets)
     assert scores["subsets"]["all"]["ap" if protocol == "voc" else "mr"] == pytest.approx(50)
+
+
+def test_every_result_says_what_was_read(files, capsys):
+    line = "eval --gt gt.JSON --dt corners.json --box-format xyxy"
+    scores = json.loads(run(capsys, f"{line} --json")[1])
+    assert (scores["protocol"], scores["subsets"]["all"]["ap_coco"]) == ("generic", pytest.approx(5100 / 101))
+    assert (
+        scores["read"].items()
+        >= {"gt_format": "coco", "classes": ["person"], "images_with_detections": 1}.items()
+    )
+    assert run(capsys, line)[1].splitlines()[-2:] == [
+        "Annotations: coco, class person",
+        "Detections: coco (xyxy), 1 of class 1 in 1 images, tied by image id; left out 1 of other classes",
+    ]
 
 
 def test_help_lists_every_protocol(capsys):
@@ -72,6 +87,8 @@ def test_options_change_the_score_and_are_named(files, capsys, options, title, l
         ("eval --gt gt.JSON --dt nowhere.json", "nowhere.json: no such file"),
         ("eval --gt gt.JSON --dt dt.CSV --split val", "--split does not apply"),
         ("eval --gt gt.JSON --dt dt.CSV --dt dt.CSV", "one --dt"),
+        ("eval --gt gt.JSON --dt corners.json", "say so with --box-format xyxy"),
+        ("eval --gt dt.CSV --dt dt.CSV", "looks like detections as rows of text, not annotations\n"),
         ("eval --gt gt.JSON", "required: --dt"),
         ("compare --gt gt.JSON --dt dt.CSV", "exactly two"),
         ("compare --gt gt.JSON --dt dt.CSV dt.CSV --resamples 0", "resamples must be"),

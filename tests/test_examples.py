@@ -52,11 +52,12 @@ def test_torchvision_gains_the_two_terms_on_its_own_scale():
     assert model.state_dict().keys() == stock.state_dict().keys() and len(model.eval()(images)) == 2
 
 
-def test_detr_outputs_are_scored_in_pixels():
-    truth = Annotations.from_arrays([7, 9], [0, 1], [[100, 50, 40, 100]] * 2, visibility=[1, 1])
-    boxes = np.tile([[120 / 400, 100 / 200, 40 / 400, 100 / 200], [0.8, 0.5, 0.1, 0.5]], (2, 1, 1))
-    boxes[1, 0, 0] += 0.1  # The second image's person is missed.
-    logits = np.zeros((2, 2, 3))
-    logits[0, 0, 1] = 5
-    result = score_detr(truth, logits, boxes, (400, 200)).subsets["reasonable"]
+def test_detr_outputs_are_scored_in_each_images_own_pixels():
+    sizes = np.array([[400, 200], [1000, 800], [300, 300]])
+    truth = Annotations.from_arrays([7, 9, 11], [0, 1], [[100, 50, 40, 100]] * 2)
+    boxes = np.stack([[120, 100, 40, 100] / np.tile(sizes, 2), np.tile([0.8, 0.5, 0.1, 0.5], (3, 1))], axis=1)
+    boxes[0, 0, 0] += 0.1  # The first image's person is missed.
+    logits = np.zeros((3, 2, 3))
+    logits[1, 0, 1] = 5
+    result = score_detr(truth, logits, boxes, sizes).subsets["all"]
     assert result.targets == 2 and result.mr == pytest.approx(50)

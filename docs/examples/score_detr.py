@@ -8,21 +8,22 @@ from reploss.metrics import Evaluation, evaluate
 
 
 def score_detr(
-    truth: Annotations, logits: np.ndarray, boxes: np.ndarray, size: tuple[int, int], person: int = 1
+    truth: Annotations, logits: np.ndarray, boxes: np.ndarray, sizes: np.ndarray, person: int = 1
 ) -> Evaluation:
     """For I images, in the order of `truth.image_ids`, and Q queries.
 
     Args:
         logits: [I, Q, classes + 1]. For a model trained with focal loss, take a sigmoid instead of a softmax.
         boxes: [I, Q, 4] centre, width and height, as shares of the image.
-        size: the images' width and height.
+        sizes: [I, 2] each image's own width and height, before any resizing or padding.
         person: the people's column of the logits.
     """
-    centres, extents = boxes[..., :2] * size, boxes[..., 2:] * size
+    pixels = boxes * np.tile(np.reshape(sizes, (len(boxes), 1, 2)), 2)
     # Every query is kept: a score threshold would cut the miss-rate curve short.
     detections = Detections(
         np.repeat(truth.image_ids, boxes.shape[1]),
-        np.concatenate([centres - extents / 2, extents], axis=-1).reshape(-1, 4),
+        pixels.reshape(-1, 4),
         softmax(logits, axis=-1)[..., person].ravel(),
+        box_format="cxcywh",
     )
-    return evaluate(truth, detections, "citypersons")
+    return evaluate(truth, detections)

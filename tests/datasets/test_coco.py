@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from reploss.datasets import Detections, read_coco, read_coco_results, write_coco_results
+from reploss.datasets import Detections, jsonfile, read_coco, read_coco_results, write_coco_results
 from reploss.errors import UserError
 from reploss.metrics import evaluate
 from tests.datasets.samples import A, B, F, coco, result, write
@@ -107,3 +107,16 @@ def test_bad_results_are_refused(tmp_path, content, message):
 def test_bad_annotations_are_refused(tmp_path, content, message):
     with pytest.raises(UserError, match=rf"gt\.json: .*{message}"):
         read_coco(write(tmp_path / "gt.json", content))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", 'a"},{"image_id": .jpg', "a}, {.jpg"])
+def test_a_long_list_is_the_same_wherever_it_is_cut_into_pieces(tmp_path, monkeypatch, name):
+    rows = [
+        result(score=at, image_id=at) | {"file_name": name, "more": [{"image_id": 1}] * (at % 3)}
+        for at in range(50)
+    ]
+    for piece in (20, 300, 10**6):
+        monkeypatch.setattr(jsonfile, "_PIECE", piece)
+        found = read_coco_results(write(tmp_path / "dt.json", rows))
+        assert found.image_ids.tolist() == found.scores.tolist() == list(range(50))
+        assert set(found.file_names) == {name} and (found.boxes == A).all()

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -43,3 +44,19 @@ def test_damaged_exif_data_does_not_lose_the_picture(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.png", exif=b"Exif\0\0not a TIFF header")
     assert np.array_equal(read_picture(tmp_path / "a.png"), RGB)
     assert size_of(tmp_path / "a.png") == (6, 4)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "colour.png"])
+def test_fewer_bits_in_16_are_refused_by_name(bits, name, tmp_path):
+    assert cv2.imwrite(tmp_path / name, (RGB if "colour" in name else GREY).astype(np.uint16) << (bits - 8))
+    with pytest.raises(UserError, match=f"{name}: .*uses only {bits}"):
+        read_picture(tmp_path / name)
+
+
+def test_a_stated_depth_is_scaled_by(tmp_path):
+    pixels = GREY.astype(np.uint16) << 4
+    Image.fromarray(pixels).save(tmp_path / "a.tif", tiffinfo={281: 4095})
+    (tmp_path / "a.pgm").write_bytes(b"P5 6 4 4095\n" + pixels.astype(">u2").tobytes())
+    for name in ("a.tif", "a.pgm"):
+        assert np.array_equal(read_picture(tmp_path / name), RGB)

@@ -17,6 +17,13 @@ def table(header, form):
         (results(), "coco"),
         (odgt(*results()), "coco"),
         ([{"path": f"f{at}.jpg", "conf": s, "xyxy": corners(box)} for at, _, box, s in PEOPLE], "coco"),
+        (
+            [
+                {"ID": f"f{at}", "dtboxes": [{"box": b, "score": s} for i, _, b, s in PEOPLE if i == at]}
+                for at in range(12)
+            ],
+            "crowdhuman",
+        ),
         (table("file,xmin,ymin,xmax,ymax,confidence", corners), "text"),
         (table("image,x_center,y_center,width,height,conf", centred), "text"),
         (table("image_id,bbox,score", lambda box: [f'"{box}"']), "text"),

@@ -27,6 +27,7 @@ COMMAS = CLEAN.replace(" ", ",")
         "# image_id x y w h score\n" + CLEAN,
         "# written by my detector, on a fine day\n" + CLEAN,
         'Results of run 7\n\n"Image ID","X","Y","Width","Height","Confidence"\n' + COMMAS + ",,,,,\n",
+        "sep=,\nRun 7\n" + COMMAS,
         "picture,x,y,w,h,certainty\n" + COMMAS,
         "score,image_id,x1,y1,x2,y2,note\n0.9,1,10.5,20,40.5,60,a\n-0.5,2,-1,2,2,6,b\n",
         'image_id,note,x,y,w,h,score\n1,,10.5,20,30,40,0.9\n2,"a b, c",-1,2,3,4,-0.5\n',
@@ -63,6 +64,7 @@ def test_a_file_without_rows_has_no_detections(tmp_path, text):
         (COMMAS + "3,1,,2,3,4\n", "line 3: the y '' is not a number"),
         ("image,u,v,w,h,score\n" + COMMAS, "line 1: the header must name"),
         ("image,score,a,b,c,d\n" + COMMAS, "line 1: the header must name"),
+        ("bild,a,b,c,d,e\n" + COMMAS, "line 1: the x 'a' is not a number"),
         ("this file is not found on the server\n", "line 1: "),
     ],
 )

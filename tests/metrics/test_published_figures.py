@@ -1,11 +1,11 @@
-"""Figures from the official evaluators, on real annotations and detections."""
+"""Figures on real annotations and detections: the official evaluators', unless a test says otherwise."""
 
 from dataclasses import replace
 
 import pytest
 
 from reploss.datasets import read_annotations, read_detections
-from reploss.metrics import PROTOCOLS, evaluate, select_targets
+from reploss.metrics import PROTOCOLS, evaluate, format_table, select_targets
 from tests.datasets.samples import unpacked
 
 CITYPERSONS = {
@@ -48,12 +48,16 @@ def test_caltech(real_data):
     assert evaluation.images == 4024
     targets = [result.targets for result in evaluation.subsets.values()]
     assert targets == [1014, 3292, 176, 314, 1542, 433, 911, 102, 273]
-    expected = {"reasonable": 17.707320, "all": 69.070937, "near": 5.098664, "heavy": 79.508273}
+    assert evaluation.subsets["near"].mr == pytest.approx(5.098664, abs=1e-6)
+    assert "within 5 px of the image's edge" in format_table(evaluation)
+    # The toolbox's stored output has no others. These come from a second implementation of its rules.
+    expected = {"reasonable": 17.707320, "all": 69.070937, "heavy": 79.508273}
     assert {name: evaluation.subsets[name].mr for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(("scale", "expected"), [(1, 73.341498), (100 / 128, 68.455626)])
 def test_caltech_hog(real_data, scale, expected):
+    """Not the toolbox's own output: these guard against a change."""
     gt = unpacked(real_data / "caltech/annotations.tar.xz")
     evaluation = score(gt, real_data / "caltech/detections/HOG", "caltech", detection_height_scale=scale)
     assert evaluation.subsets["reasonable"].mr == pytest.approx(expected, abs=1e-6)
@@ -65,6 +69,10 @@ def test_caltech_new(real_data):
     reasonable = evaluation.subsets["reasonable"]
     assert (evaluation.images, reasonable.targets) == (4024, 847)
     assert len(set(reasonable.matches[0].annotations.visibility)) == 4
+    assert reasonable.mr == pytest.approx(14.20, abs=0.005)  # The script gives 13.974638 on its own truth.
+    assert (
+        "cut to integers" in format_table(evaluation) and "cut to" in evaluation.to_dict()["read"]["notes"][0]
+    )
 
 
 def test_crowdhuman(real_data):

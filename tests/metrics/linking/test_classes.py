@@ -116,3 +116,20 @@ def test_a_detector_that_hits_nothing_is_still_scored(tmp_path):
 def test_a_file_may_use_both_a_root_and_its_namesake(tmp_path):
     found = results(more=lambda image, _: {"category_id": image % 2})
     assert is_perfect(scored(tmp_path, truth(categories={0: "person", 1: "person"}), found))
+
+
+def test_of_two_class_fields_the_one_that_varies_counts(tmp_path):
+    found = results(rows=ROWS, more=lambda _, label: {"category_id": 1, "label": 2 * (label == "car")})
+    assert is_perfect(scored(tmp_path, truth(), found))
+
+
+def test_track_numbers_are_not_taken_for_classes(tmp_path):
+    with pytest.raises(UserError, match="others that match"):
+        scored(tmp_path, truth(), results(more=lambda image, _: {"label": image + 1}))
+
+
+@pytest.mark.parametrize("child", ["pedestrian", "0", "Ｐerson."])  # noqa: RUF001
+@pytest.mark.parametrize("classes", [None, ["people"]])
+def test_a_root_that_is_named_for_people_is_not_their_class(tmp_path, child, classes):
+    gt = truth() | {"categories": [{"id": 0, "name": "people"}, {"id": 1, "name": child}]}
+    assert is_perfect(scored(tmp_path, gt, labelled("name", "person", "car"), classes=classes))

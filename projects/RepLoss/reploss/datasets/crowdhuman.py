@@ -10,7 +10,7 @@ import numpy as np
 from reploss.datasets.fields import MAX_FIELDS, class_columns
 from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode
 from reploss.datasets.source import Format, Reader, Source
-from reploss.datasets.structures import Annotations, Detections, Place
+from reploss.datasets.structures import Annotations, Detections, Place, class_key
 from reploss.errors import UserError
 from reploss.files import PathLike, read_text
 
@@ -58,24 +58,31 @@ R = TypeVar("R", bound=_Record)
 
 def _read_records(path: PathLike, kind: type[R], key: str) -> tuple[list[R], list[int], Place]:
     """The records, how many boxes each has, and a way to name a box's place."""
+    text = read_text(Path(path))
+    is_list = text.lstrip().startswith("[")
+    texts = (
+        [bytes(raw).decode() for raw in decode(text, list[msgspec.Raw], path)]
+        if is_list
+        else text.splitlines()
+    )
     lines = [
-        (number, line) for number, line in enumerate(read_text(Path(path)).splitlines(), 1) if line.strip()
+        (f"{'record' if is_list else 'line'} {at}", line) for at, line in enumerate(texts, 1) if line.strip()
     ]
     records, seen = [], set()
-    for number, line in lines:
-        record = decode(line, kind, f"{path}: line {number}")
+    for where, line in lines:
+        record = decode(line, kind, f"{path}: {where}")
         if getattr(record, key) is None:
-            raise UserError(f"{path}: line {number}: no {key}")
+            raise UserError(f"{path}: {where}: no {key}")
         if record.id in seen:
-            raise UserError(f"{path}: line {number}: a second line for the image {record.id!r}")
+            raise UserError(f"{path}: {where}: a second line for the image {record.id!r}")
         seen.add(record.id)
         records.append(record)
     counts = [len(getattr(record, key)) for record in records]
-    numbers = [number for number, _ in lines]
+    places = [where for where, _ in lines]
 
     def place(row: int) -> str:
         position = int(np.searchsorted(np.cumsum(counts), row, "right"))
-        return f"{path}: line {numbers[position]}, box {row - sum(counts[:position]) + 1}"
+        return f"{path}: {places[position]}, box {row - sum(counts[:position]) + 1}"
 
     return records, counts, place
 
@@ -96,7 +103,7 @@ def read_crowdhuman(path: PathLike) -> Annotations:
         visible_boxes=box_array(
             [row.vbox if row.vbox and min(row.vbox[2:]) >= 0 else NO_BOX for row in rows]
         ),
-        ignore=[row.tag.strip().lower() != "person" or bool(row.extra and row.extra.ignore) for row in rows],
+        ignore=[class_key(row.tag) != "person" or bool(row.extra and row.extra.ignore) for row in rows],
         class_names=("person",),
         file_names=[f"{record.id}.jpg" for record in records],
         image_sizes=[(record.width or 0, record.height or 0) for record in records],
@@ -143,7 +150,7 @@ def _read_detections(source: Source) -> Detections:
 
 
 def _has(source: Source, key: str) -> bool:
-    return source.start.startswith("{") and (
+    return source.start.startswith(("{", "[")) and (
         f'"{key}"' in source.start or ('"ID"' in source.start and source.has_key(key))
     )
 

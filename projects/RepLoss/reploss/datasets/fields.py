@@ -1,7 +1,7 @@
 """What the named fields of detections mean, whether they head columns or are the keys of JSON objects."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reploss.datasets.arrays import Place
+from reploss.datasets.images import IMAGE_SUFFIXES
 from reploss.datasets.source import Source
 from reploss.datasets.structures import PERSON_NAMES, Detections, class_key
 from reploss.errors import UserError
@@ -117,36 +118,39 @@ def class_columns(
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The `category_ids` and `class_names` that these fields hold, and the names of the other fields."""
     known = {*PERSON_NAMES, *map(class_key, source.truth.class_names if source.truth else ())}
-    named = sorted((name for name in fields if _CLASS_FIELD.match(_word(name))), key=_class_field_rank)
-    found: dict[bool, tuple[str, NDArray[Any]]] = {}
-    for name in named:
-        column = _as_classes(name, fields[name], place)
-        if column is not None:
-            found.setdefault(column.dtype == object, (name, column))
-    for name, values in fields.items():
-        likely = may_hold_classes(name)
-        if name in named or values is None or True in found or (found and not likely):
+    found: dict[str, tuple[int, str, NDArray[Any]]] = {}
+    for name, values in sorted(fields.items(), key=lambda field: _class_field_rank(field[0])):
+        values = values.tolist() if isinstance(values, np.ndarray) else values
+        is_named_so = _CLASS_FIELD.match(_word(name))
+        if not is_named_so and (values is None or not _reads_as_classes(name, values, known)):
             continue
-        distinct = {str(value) for value in values if isinstance(value, str | int | float)}
-        # Under any name, a field that says "person" holds classes.
-        if known & {class_key(value) for value in distinct if not is_number(value)} or (
-            likely and not found and len(distinct) > 1
-        ):
-            column = _as_classes(name, values, place)
-            if column is not None:
-                found.setdefault(column.dtype == object, (name, column))
-    columns = {"class_names" if is_text else "category_ids": column for is_text, (_, column) in found.items()}
-    return columns, tuple(name for name in fields if name and name not in dict(found.values()))
+        if (column := _as_classes(name, values, place)) is not None:
+            # Of two fields, the one that tells more classes apart; an exporter often fixes the other.
+            kind, count = "class_names" if column.dtype == object else "category_ids", len(set(values))
+            if kind not in found or count > found[kind][0]:
+                found[kind] = (count, name, column)
+    if len(found) == 2 and found["class_names"][0] == 1 < found["category_ids"][0]:
+        del found["class_names"]
+    used = {name for _, name, _ in found.values()}
+    columns = {kind: column for kind, (_, _, column) in found.items()}
+    return columns, tuple(name for name in fields if name and name not in used)
 
 
 def _class_field_rank(name: str) -> tuple[bool, ...]:
     word = _word(name)
-    return not word.startswith("category"), not word.startswith(("class", "pred", "det"))
+    return not word.startswith("category"), not word.startswith("class"), not _CLASS_FIELD.match(word)
 
 
-def _as_classes(name: str, column: Any, place: Place) -> NDArray[Any] | None:
+def _reads_as_classes(name: str, values: Sequence[Any], known: Collection[str]) -> bool:
+    """Under any name, a field that says "person" holds classes. So may a "type" or a "tag" that varies."""
+    distinct = {str(value).lower() for value in values if isinstance(value, str | int | float)}
+    if any(class_key(value) in known and not is_number(value) for value in distinct):
+        return True
+    return may_hold_classes(name) and len(distinct) > 1 and not min(distinct).endswith(IMAGE_SUFFIXES)
+
+
+def _as_classes(name: str, values: Sequence[Any], place: Place) -> NDArray[Any] | None:
     """Floats if every value is a number, and else text. None if the field is blank throughout."""
-    values = column if isinstance(column, list) else column.tolist()
     try:
         distinct = set(values)
     except TypeError:

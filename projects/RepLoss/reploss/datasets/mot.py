@@ -136,7 +136,7 @@ def _frames_of(folder: Path, last_annotated: int) -> tuple[list[str], tuple[int,
     if path.exists():
         parser = configparser.ConfigParser(interpolation=None, strict=False)
         try:
-            parser.read_string(read_text(path), path.name)
+            parser.read_file(read_text(path).splitlines(), path.name)
             info = parser["Sequence"]
             images, suffix = info.get("imDir", images), info.get("imExt", suffix)
             length, size = int(info["seqLength"]), (info.getint("imWidth", 0), info.getint("imHeight", 0))
@@ -257,7 +257,7 @@ def _has_columns(file: Path, expected: bool) -> bool:
         return False
     if not 7 <= table.width <= 10 or not len(rows := table.numbers()):
         return False
-    if np.isnan(rows).any() or (rows[:, :2] % 1).any() or rows[:, 5].max() <= 2:
+    if (rows[:, :2] % 1).any() or not (rows[:, 5] > 2).any() or np.isnan(rows).all(axis=0).any():
         return False
     if table.header:  # It may name a class, or another form of box.
         return [name.lower()[-1:] for name in table.header[7:]] in (

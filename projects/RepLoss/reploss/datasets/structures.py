@@ -1,10 +1,12 @@
 """The two structures that every reader returns. Boxes are x, y, w, h in float64."""
 
+import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +36,10 @@ PERSON_NAMES = ("person", "pedestrian", "persons", "pedestrians", "pedestrain", 
 """What data sets call the class of people, the likeliest first. The misspelling is Pedestron's."""
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
-    """Names that differ only in case or in spaces around them are one class's."""
-    return name.strip().casefold()
+    """Names that differ only in case, in width or in what is typed around them are one class's."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(" \t\r\n\0.,;\"'")
 
 
 def visible_share(boxes: Floats, visible_boxes: Floats) -> Floats:

@@ -77,7 +77,7 @@ def _read(source: Source) -> Detections:
 
 
 def _recognises(source: Source) -> bool:
-    if not source.start or source.start[0] in "<{[":
+    if not source.start or source.start[0] in "<{[" or '": ' in source.start:
         return False
     table = TextTable.of(source.path)
     return bool(table.header) or any(sum(map(is_number, row)) >= 4 for row in table.sample)

@@ -48,6 +48,7 @@ class TextTable:
         start, header = 0, None
         for index, line in enumerate(lines[:_MAX_TITLE_LINES]):
             if _is_row(line) and sum(map(is_number, _DELIMITERS.split(line))) >= _FEWEST_NUMBERS:
+                start = index if all(_is_title(above, line) for above in lines[:index]) else 0
                 break
             if names := _as_header(line):
                 start, header = index + 1, names
@@ -137,6 +138,14 @@ class TextTable:
 
 def _is_row(line: str) -> bool:
     return line.lstrip(_FILLER)[:1] not in ("", "#")
+
+
+def _is_title(line: str, row: str) -> bool:
+    """Whether a line above the first row is neither a damaged row nor a header that was not understood."""
+    words = _DELIMITERS.split(line.strip(_FILLER))
+    is_prose = sum(map(is_number, words)) < 2 and not is_number(words[0])
+    separator = next((each for each in _SEPARATORS if each and each in row), None)
+    return not _is_row(line) or (is_prose and len(_split(line.strip(_FILLER), separator)) < _FEWEST_NUMBERS)
 
 
 def _split(line: str, separator: str | None) -> list[str]:

@@ -100,7 +100,7 @@ class _Labels:
 
     def by_name(self) -> Placing:
         """A name is the class of that name. Failing that, any word for people is the class of people."""
-        known = {class_key(name): index for index, name in enumerate(self._truth.class_names)}
+        known = _named(self._truth)
         keys = {label: class_key(str(label)) for label in self._labels}
         people = _people(self._truth)
         if people is not None and class_key(self._truth.class_names[people]) not in keys.values():
@@ -130,7 +130,7 @@ class _Labels:
         from_zero, from_one = (dict(enumerate(by_id.values(), start)) for start in (0, 1))
         usual = self.restricted(from_zero if counts_from_zero else by_id)
         readings: list[Placing] = []
-        for reading in map(self.restricted, (usual, by_id, from_zero, from_one)):
+        for reading in (usual, *map(self.restricted, (by_id, from_zero, from_one))):
             if reading not in readings and self._has_objects[list(reading.values())].any():
                 readings.append(reading)
         if usual in readings and (counts_from_zero or 0 in by_id or 0 not in self._labels):
@@ -146,6 +146,7 @@ class _Labels:
         else:
             raise self._refusal("has no category id that is scored")
         self._require_no_better(chosen, readings)
+        self._require_others_elsewhere(chosen)
         return chosen
 
     def _clearly_best(self, readings: Sequence[Placing]) -> Placing | None:
@@ -169,6 +170,17 @@ class _Labels:
                 ours, theirs = (", ".join(map(str, each)) for each in (chosen, rival))
                 raise self._refusal(f"matches far better by its class {theirs} than by {ours}")
 
+    def _require_others_elsewhere(self, chosen: Placing) -> None:
+        """Numbers that stand for tracks or poses, not classes, would leave most of the people out."""
+        others = {label: self._scored[0] for label in self._labels if label not in chosen}
+        if len(self._scored) > 1 or not others:
+            return
+        targets = np.count_nonzero((self._truth.classes == self._scored[0]) & ~self._truth.ignore)
+        if np.count_nonzero(self.classes(chosen) >= 0) <= targets / 2:
+            fit = self._fit(others)
+            if fit.is_good and fit.hits >= 5:
+                raise self._refusal("has few detections of the class that is scored, and others that match")
+
     def _fit(self, placing: Placing) -> Fit:
         classes = self.classes(placing)
         rows = surest(self._found, self._truth, classes >= 0)
@@ -191,36 +203,46 @@ def _listing(values: Sequence[Label]) -> str:
     return ", ".join(str(value)[:40] for value in values[:8]) + ", ..." * (len(values) > 8)
 
 
+def _with_targets(annotations: Annotations) -> list[int]:
+    return np.flatnonzero(np.bincount(annotations.classes[~annotations.ignore])).tolist()
+
+
+def _named(annotations: Annotations) -> dict[str, int]:
+    """Each class by its name, but for the root without objects that an export puts at category 0."""
+    has_root = (
+        len(annotations.class_names) > 1 and annotations.category_ids[0] == 0 and 0 not in annotations.classes
+    )
+    return {
+        class_key(name): index for index, name in enumerate(annotations.class_names) if index or not has_root
+    }
+
+
 def _people(annotations: Annotations) -> int | None:
     """The class of people: by its name, or else the only class, if that has just a number for a name."""
-    known = list(map(class_key, annotations.class_names))
-    used = np.flatnonzero(np.bincount(annotations.classes[~annotations.ignore])).tolist()
-    named = [known.index(name) for name in PERSON_NAMES if name in known]
-    return next(
-        (index for index in named if index in used),
-        0 if len(known) == 1 and known[0].isdigit() else next(iter(named), None),
-    )
+    known, used = _named(annotations), _with_targets(annotations)
+    if len(known) == 1 and next(iter(known)).isdigit():
+        return next(iter(known.values()))
+    people = [known[name] for name in PERSON_NAMES if name in known]
+    return min(people, key=lambda index: index not in used, default=None)
 
 
 def scored_classes(annotations: Annotations, names: Sequence[str] | None, several: bool) -> list[int]:
     """The classes asked for. By default all if `several`, else the people, or the only one with targets."""
-    known = list(map(class_key, annotations.class_names))
+    known = _named(annotations)
     listing = ", ".join(annotations.class_names)
     if names:
         chosen = set()
         for name, key in zip(names, map(class_key, names), strict=True):
-            index = (
-                known.index(key) if key in known else _people(annotations) if key in PERSON_NAMES else None
-            )
+            index = known[key] if key in known else _people(annotations) if key in PERSON_NAMES else None
             if index is None:
                 raise UserError(f"{annotations.source} has no class {name!r}; it has {listing}")
             chosen.add(index)
         if len(chosen) > 1 and not several:
             raise UserError("this protocol scores one class at a time")
         return sorted(chosen)
-    if several or len(known) == 1:
-        return list(range(len(known)))
-    used = np.flatnonzero(np.bincount(annotations.classes[~annotations.ignore])).tolist()
+    if several or len(annotations.class_names) == 1:
+        return list(range(len(annotations.class_names)))
+    used = _with_targets(annotations)
     people = _people(annotations)
     if people is None and len(used) > 1:
         raise UserError(f"{annotations.source} has several classes ({listing}); choose one with `classes`")
