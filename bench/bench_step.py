@@ -7,7 +7,6 @@ import argparse
 import random
 import time
 from collections.abc import Callable
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,26 +19,17 @@ from detectron2.utils.events import EventStorage
 from scipy.stats import bootstrap
 from tabulate import tabulate
 
-from reploss.engine import Trainer
 from reploss.engine.config import load_config
 from reploss.engine.failures import explained_failures
 from reploss.engine.models import build_detector
+from reploss.engine.precision import half_type
 from reploss.modeling import CrowdLoss
 from speed import measuring
+from speed.detector_cases import SCENE_SIZE, make_batch, our_step, untrained
 from speed.loss_cases import generated_scenes, jitter, real_scenes
 
 ARMS = ["off", "auto", "reference"]
-SCENE_HEIGHT = 1024
 MIN_ROUNDS = 5
-
-
-def make_batch(cfg: CfgNode, scenes: list[torch.Tensor], height: int) -> list[dict[str, Any]]:
-    size, batch = (height, 2 * height), []
-    for scene in random.Random(0).sample(scenes, cfg.SOLVER.IMS_PER_BATCH):
-        classes = torch.zeros(len(scene), dtype=torch.long)
-        people = Instances(size, gt_boxes=Boxes(scene * height / SCENE_HEIGHT), gt_classes=classes)
-        batch.append({"image": torch.randint(256, (3, *size), dtype=torch.uint8), "instances": people})
-    return batch
 
 
 def trained_like_proposals(people: Instances, count: int = 1000) -> Instances:
@@ -53,8 +43,7 @@ def trained_like_proposals(people: Instances, count: int = 1000) -> Instances:
 
 def make_scopes(cfg: CfgNode, model: Any, batch: list[dict[str, Any]]) -> dict[str, Callable[[], None]]:
     """Three nested pieces of work. The smaller the piece, the less noise hides the same difference."""
-    trainer, head = Trainer(cfg, model), model.roi_heads
-    trainer.batches, trainer.storage = repeat(batch), EventStorage()
+    step, head = our_step(cfg, model, batch), model.roi_heads
     targets = [image["instances"].to(model.device) for image in batch]
     proposals = [trained_like_proposals(image["instances"]).to(model.device) for image in batch]
     model.proposal_generator.register_forward_hook(lambda _, inputs, outputs: (proposals, outputs[1]))
@@ -64,7 +53,7 @@ def make_scopes(cfg: CfgNode, model: Any, batch: list[dict[str, Any]]) -> dict[s
     outputs = torch.randn(len(batch) * 2000, head.num_classes * 5 + 1, device=model.device)
 
     def head_step() -> None:
-        with torch.autocast(model.device.type, trainer.dtype, enabled=cfg.SOLVER.AMP.ENABLED):
+        with torch.autocast(model.device.type, half_type(cfg), enabled=cfg.SOLVER.AMP.ENABLED):
             losses = head(None, features, proposals, targets)[1]
         torch.stack(list(losses.values())).sum().backward()
 
@@ -76,7 +65,7 @@ def make_scopes(cfg: CfgNode, model: Any, batch: list[dict[str, Any]]) -> dict[s
         with patch.object(head, "_predict", fixed_predictions):
             head_step()
 
-    return {"training step": trainer.run_step, "head": head_step, "head without its network": losses_step}
+    return {"training step": step, "head": head_step, "head without its network": losses_step}
 
 
 def time_arms(model: Any, work: Callable[[], None], seconds: float) -> dict[str, np.ndarray]:
@@ -102,7 +91,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config-file", default="CityPersons/reploss_R50_FPN.yaml")
     parser.add_argument(
-        "--height", type=int, default=SCENE_HEIGHT, help="of the images; they are twice as wide"
+        "--height", type=int, default=SCENE_SIZE[0], help="of the images; they are twice as wide"
     )
     parser.add_argument(
         "--annotations", type=Path, help="CityPersons annotations; by default, generated crowds"
@@ -113,18 +102,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("opts", nargs=argparse.REMAINDER, help="config keys and values")
     arguments = parser.parse_args(argv)
     cfg = load_config(arguments.config_file, ["DATASETS.TEST", (), "SOLVER.BASE_LR", 0.0, *arguments.opts])
-    torch.manual_seed(0)
-    model: Any = build_detector(cfg)
+    model = untrained(cfg, build_detector)
     if not (cfg.MODEL.REPLOSS.ALPHA or cfg.MODEL.REPLOSS.BETA):
         parser.error("this config has RepLoss off, so there is nothing to compare")
-    for name, tensor in model.state_dict().items():
-        if name.endswith("conv3.norm.weight"):
-            tensor.fill_(0.2)  # Frozen norms would let a random ResNet's features grow without bound.
 
     scenes = real_scenes(arguments.annotations) if arguments.annotations else generated_scenes()
+    batch = make_batch(scenes, cfg.SOLVER.IMS_PER_BATCH, (arguments.height, 2 * arguments.height))
     rows: list[dict[str, Any]] = []
     with EventStorage():
-        for scope, work in make_scopes(cfg, model, make_batch(cfg, scenes, arguments.height)).items():
+        for scope, work in make_scopes(cfg, model, batch).items():
             times = time_arms(model, work, arguments.seconds)
             for arm in ARMS[1:]:
                 added = times[arm] - times["off"]

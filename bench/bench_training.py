@@ -4,7 +4,6 @@ import argparse
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, DatasetMapper
-from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import build_proposal_generator
 from detectron2.structures import Boxes, BoxMode, Instances
 from detectron2.utils.events import EventStorage
@@ -20,15 +19,16 @@ from PIL import Image
 from scipy.stats import mannwhitneyu
 from tabulate import tabulate
 
-from bench_step import make_batch, trained_like_proposals
+from bench_step import trained_like_proposals
 from reploss.cli.checkpoint_options import add_config_options
-from reploss.engine import CrowdMapper, Trainer, load_config, register_datasets
+from reploss.engine import CrowdMapper, load_config, register_datasets
 from reploss.engine.failures import explained_failures
 from reploss.engine.models import build_detector
 from reploss.errors import UserError
 from reploss.inference import Predictor
 from reploss.modeling import CrowdTargets
 from speed import measuring
+from speed.detector_cases import make_batch, our_step, untrained
 from speed.loss_cases import generated_scenes
 
 Rows = list[dict[str, Any]]
@@ -47,19 +47,14 @@ OPTIONS: dict[str, list[Any]] = {
 
 
 def training_step(cfg: CfgNode, height: int) -> Callable[[], None]:
-    torch.manual_seed(0)
-    model: Any = build_detector(cfg)
-    for module in model.modules():
-        if isinstance(module, FrozenBatchNorm2d):
-            module.weight.fill_(0.3)  # Or a random ResNet's features grow without bound.
-    batch = make_batch(cfg, generated_scenes(), height)
+    model = untrained(cfg, build_detector)
+    batch = make_batch(generated_scenes(), cfg.SOLVER.IMS_PER_BATCH, (height, 2 * height))
     count = cfg.MODEL.RPN.POST_NMS_TOPK_TRAIN
     proposals = [trained_like_proposals(image["instances"], count).to(model.device) for image in batch]
     model.proposal_generator.register_forward_hook(lambda _, inputs, outputs: (proposals, outputs[1]))
-    trainer = Trainer(cfg, model)
-    trainer.batches, trainer.storage = repeat(batch), EventStorage()
-    trainer.run_step()
-    return trainer.run_step
+    step = our_step(cfg, model, batch)
+    step()
+    return step
 
 
 def time_options(args: argparse.Namespace) -> Rows:

@@ -61,6 +61,7 @@ def add_reploss_config(cfg: CfgNode) -> None:
         cfg.DATASETS.CUSTOM[split] = CfgNode({"ANNOTATIONS": "", "IMAGES": ""})
 
     cfg.SOLVER.AMP.DTYPE = "auto"
+    cfg.TEST.DTYPE = "float32"
     cfg.TEST.SUBSETS = ()
     cfg.TEST.IOU_THRESHOLDS = (0.5,)
 

@@ -10,6 +10,7 @@ import torch
 from detectron2.config import CfgNode
 
 from reploss.errors import UserError
+from reploss.modeling.detector import TEST_DTYPES
 from reploss.modeling.part_pooling import RESOLUTION
 from reploss.modeling.suppression import METHODS
 from reploss_kernels import resolve_backend
@@ -60,6 +61,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "MODEL.ROI_HEADS.NMS_METHOD": METHODS,
     "SOLVER.AMP.DTYPE": ("auto", "bfloat16", "float16"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
+    "TEST.DTYPE": TEST_DTYPES,
 }
 # Proposal files are pickles, which run code when opened. The rest are outside box detection.
 _UNSUPPORTED = (

@@ -33,7 +33,11 @@ class PartPooling(nn.Module):
         super().__init__()
         self.register_buffer("shares", torch.tensor(list(PARTS.values())), persistent=False)
         self.occlusion_unit = nn.Sequential(
-            nn.Conv2d(channels, 128, 3), nn.ReLU(), nn.Conv2d(128, 32, 3), nn.ReLU(), nn.Conv2d(32, 2, 3)
+            nn.Conv2d(channels, 128, 3),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(128, 32, 3),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(32, 2, 3),
         )
 
     def part_boxes(self, boxes: Tensor) -> Tensor:
@@ -52,7 +56,7 @@ class PartPooling(nn.Module):
     def forward(self, pooler: ROIPooler, features: list[Tensor], boxes: list[Boxes]) -> tuple[Tensor, Tensor]:
         """[R, C, 7, 7] the combined features, and [R, 5, 2] each part's logits of hidden and visible."""
         rois, levels = locate(pooler, boxes)
-        whole = pool(pooler, features, rois, levels)
+        whole = pool(pooler, features, rois, levels, channels_last=True)
         # A part is pooled from the whole box's level.
         images = rois[:, None, :1].expand(-1, len(PARTS), 1)
         part_rois = torch.cat([images, self.part_boxes(rois[:, 1:])], dim=2).flatten(0, 1)

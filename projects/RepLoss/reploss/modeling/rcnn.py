@@ -5,13 +5,20 @@ from typing import Any
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from detectron2.structures import Instances
 
+from .detector import Detector
+from .heads.base import CrowdROIHeads
 from .rescaling import as_outputs
 from .suppression import Suppression
 
 
 @META_ARCH_REGISTRY.register()
-class CrowdRCNN(GeneralizedRCNN):
+class CrowdRCNN(Detector, GeneralizedRCNN):
     """Leaves clipping to the box head, which clips only when `MODEL.CLIP_BOXES` asks."""
+
+    @property
+    def acts_on(self) -> tuple[str, ...]:
+        # Detectron2's own heads would round their RoIs to the features' type.
+        return ("TEST.DTYPE",) if isinstance(self.roi_heads, CrowdROIHeads) else ()
 
     def inference(
         self,
@@ -19,7 +26,8 @@ class CrowdRCNN(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
-        found = super().inference(batched_inputs, detected_instances, do_postprocess=False)
+        with self.test_precision():
+            found = super().inference(batched_inputs, detected_instances, do_postprocess=False)
         return as_outputs(found, batched_inputs) if do_postprocess else found
 
     @property
@@ -30,6 +38,7 @@ class CrowdRCNN(GeneralizedRCNN):
     def candidates(self, batched_inputs: list[dict[str, Any]]) -> list[Instances]:
         """Each image's boxes before NMS, in the pixels of the resized image."""
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
-        proposals, _ = self.proposal_generator(images, features)
-        return self.roi_heads.candidates(features, proposals)
+        with self.test_precision():
+            features = self.backbone(images.tensor)
+            proposals, _ = self.proposal_generator(images, features)
+            return self.roi_heads.candidates(features, proposals)

@@ -11,7 +11,8 @@ def rescale(detections: Instances, height: int, width: int) -> Instances:
     boxes.scale(width / resized_width, height / resized_height)
     fields = detections.get_fields() | {"pred_boxes": boxes}
     if "pred_masks" in fields:
-        fields["pred_masks"] = ROIMasks(fields["pred_masks"][:, 0]).to_bitmasks(boxes, height, width).tensor
+        masks = ROIMasks(fields["pred_masks"][:, 0].float())
+        fields["pred_masks"] = masks.to_bitmasks(boxes, height, width).tensor
     return Instances((height, width), **fields)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..batching import Regression
 from ..box_coding import decode_chosen
 from ..crowd_loss import CrowdLoss, attraction_strength
+from ..detector import Detector
 from ..matching import classes_and_boxes, label_boxes
 from ..rescaling import as_outputs
 from ..sizes import at_most
@@ -23,7 +24,7 @@ def _by_anchor(levels: list[Tensor], width: int) -> list[Tensor]:
 
 
 @META_ARCH_REGISTRY.register()
-class RepLossRetinaNet(RetinaNet):
+class RepLossRetinaNet(Detector, RetinaNet):
     """With every option off, and no ignore regions, this gives `RetinaNet`'s losses.
 
     Args:
@@ -31,7 +32,7 @@ class RepLossRetinaNet(RetinaNet):
         clip_boxes: whether detections end at the image's edge. Full-body boxes do not.
     """
 
-    acts_on = ("MODEL.ROI_HEADS.NMS_METHOD",)
+    acts_on = ("MODEL.ROI_HEADS.NMS_METHOD", "TEST.DTYPE")
 
     @configurable
     def __init__(
@@ -91,9 +92,10 @@ class RepLossRetinaNet(RetinaNet):
     def candidates(self, batched_inputs: list[dict[str, Any]]) -> list[Instances]:
         """Each image's boxes before NMS, in the pixels of the resized image."""
         images = self.preprocess_image(batched_inputs)
-        features = self.backbone(images.tensor)
-        maps = [features[name] for name in self.head_in_features]
-        logits, deltas = self.head(maps)
+        with self.test_precision():
+            features = self.backbone(images.tensor)
+            maps = [features[name] for name in self.head_in_features]
+            logits, deltas = self.head(maps)
         levels = [
             self._best_of_level(*level)
             for level in zip(

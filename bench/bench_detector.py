@@ -1,0 +1,86 @@
+"""Times a whole detector against stock Detectron2 with the same network, weights, input and limits.
+
+Each contender has a process of its own, and they take turns.
+"""
+
+import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from tabulate import tabulate
+
+from speed import measuring
+from speed.detector_cases import Case, Timer
+
+Contenders = dict[str, tuple[Case, Path | None]]
+"""{name: (what to run, and the other checkout to run it in)}"""
+
+WORK = ("training", "inference", "parts")
+
+
+def contenders(work: str, case: Case, before: Path | None) -> Contenders:
+    """The first is what the others are measured against."""
+    if work == "parts":
+        case = replace(case, overrides=(*case.overrides, "MODEL.ORCNN.PART_POOLING", True))
+        rivals: Contenders = {"the other checkout, fp32": (case, before)} if before else {}
+    else:
+        stock = replace(case, stock=True)
+        rivals = {
+            "stock, fp32": (stock, None),
+            "stock, channels last": (replace(stock, channels_last=True), None),
+            "stock, channels last, bf16": (replace(stock, channels_last=True, half=True), None),
+        }
+    return rivals | {"ours, fp32": (case, None), "ours, bf16": (replace(case, half=True), None)}
+
+
+def compare(named: Contenders, rounds: int) -> list[dict[str, Any]]:
+    with ExitStack() as stack:
+        workers, started = {}, {}
+        for name, (case, checkout) in named.items():
+            workers[name] = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            first = [str(checkout / part) for part in ("kernels", "projects/RepLoss")] if checkout else []
+            with patch.object(sys, "path", first + sys.path):  # A new process starts with this path.
+                started[name] = workers[name].submit(Timer.prepare, case)
+            started[name].result()
+        turns = [
+            {name: each.submit(Timer.turn).result() for name, each in workers.items()} for _ in range(rounds)
+        ]
+    best = {name: min(turn[name] for turn in turns) for name in named}
+    rival = next(iter(best.values()))
+    return [
+        {"contender": name, "RoIs": started[name].result(), "ms": 1e3 * time, "speed-up": rival / time}
+        for name, time in best.items()
+    ]
+
+
+def main(argv: list[str] | None = None) -> list[dict[str, Any]]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config-file", default="Custom/reploss_R50_FPN.yaml")
+    parser.add_argument("--size", type=int, nargs=2, default=(360, 640), metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument(
+        "--work", nargs="+", choices=WORK, default=WORK, help="parts: a step with part pooling"
+    )
+    parser.add_argument("--before", type=Path, help="another checkout of this project: the rival for parts")
+    parser.add_argument("--rounds", type=int, default=5, help="each contender's fastest turn counts")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE", help="config keys and values")
+    args = parser.parse_args(argv)
+    if args.before and not (args.before / "projects/RepLoss/reploss").is_dir():
+        parser.error(f"{args.before} is not a checkout of this project")
+    rows = []
+    for work in args.work:
+        case = Case(args.config_file, tuple(args.set), tuple(args.size), training=work != "inference")
+        rows += [{"work": work} | row for row in compare(contenders(work, case, args.before), args.rounds)]
+    print(", ".join(measuring.provenance("cuda" if torch.cuda.is_available() else "cpu").values()))
+    print(tabulate(rows, "keys", "github", floatfmt=".2f"))
+    return rows
+
+
+if __name__ == "__main__":
+    main()
