@@ -19,7 +19,7 @@ ALLOWED = {
     "report": {"metrics", "datasets"},
     "modeling": TORCH_SIDE,
     "engine": {"modeling", *SCORING, *TORCH_SIDE},
-    "inference": {"engine", "modeling", *SCORING, *TORCH_SIDE},
+    "inference": {"demo", "engine", "integrations", "modeling", *SCORING, *TORCH_SIDE},
     "integrations": {"torch", "reploss_kernels", *SCORING},
 }
 LAYERS = {"cli", *ALLOWED}
@@ -70,3 +70,10 @@ def test_scoring_loads_neither_torch_nor_detectron2():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "reploss.metrics" in loaded and not TORCH_SIDE & set(loaded)
+
+
+def test_inference_loads_neither_detectron2_nor_an_extra():
+    program = "import sys, reploss.cli.predict, reploss.inference; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "reploss.inference" in loaded
+    assert not {"detectron2", "av", "transformers", "onnx", "onnxruntime"} & set(loaded)

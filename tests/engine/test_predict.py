@@ -1,13 +1,16 @@
 import json
 import os
 import shutil
+import signal
 import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from reploss.outputs import RECORD
 from tests.engine.commands import ON_CPU, refusal, reploss, result
+from tests.engine.predicting import signalled
 
 
 @pytest.fixture
@@ -83,9 +86,50 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
 
     assert "--overwrite" in refusal(capsys, "predict", checkpoint, tmp_path, "--out", out)
     (tmp_path / "cut.png").unlink()
-    (out / "part_scores.json").write_text("[]")
     assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite", *ON_CPU) == 0
-    assert len(list((out / "pictures").rglob("*"))) == 6 and not (out / "part_scores.json").exists()
+    assert len(list((out / "pictures").rglob("*"))) == 6
+
+
+def test_overwrite_replaces_only_what_was_written_here(checkpoint, street, tmp_path, capsys):
+    words = ["predict", checkpoint, street, "--out", tmp_path, "--overwrite", *ON_CPU]
+    assert reploss(*words, "--before-nms") == 0
+    (tmp_path / "part_scores.json").write_text("mine")
+    assert reploss(*words) == 0
+    assert not (tmp_path / "before_nms.json").exists()
+    assert (tmp_path / "part_scores.json").read_text() == "mine"
+    (tmp_path / "pictures" / street.name).write_text("retouched")
+    assert "no record of writing it" in refusal(capsys, *words)
+    assert (tmp_path / "pictures" / street.name).read_text() == "retouched"
+
+
+def test_overwrite_takes_a_folder_from_before_there_was_a_record(checkpoint, street, tmp_path, capsys):
+    words = ["predict", checkpoint, street, "--out", tmp_path, *ON_CPU]
+    assert reploss(*words, "--before-nms") == 0
+    (tmp_path / RECORD).unlink()
+    assert "--overwrite" in refusal(capsys, *words)
+    assert reploss(*words, "--overwrite", "--set", "TEST.DETECTIONS_PER_IMAGE", 1) == 0
+    assert len(rows_of(tmp_path, street.name)) == 1 and not (tmp_path / "before_nms.json").exists()
+
+
+def test_each_run_gets_a_new_folder_and_passes_over_earlier_drawings(
+    checkpoint, street, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(street, "a.png")
+    assert reploss("predict", checkpoint, ".", *ON_CPU) == reploss("predict", checkpoint, ".", *ON_CPU) == 0
+    first, second = (tmp_path / name / "detections.json" for name in ("predictions", "predictions-2"))
+    assert first.read_text() == second.read_text() != "[]"
+
+
+def test_ctrl_c_keeps_finished_images_apart_from_whole_results(checkpoint, many_scenes, tmp_path, capsys):
+    streets = sorted(many_scenes.glob("*/leftImg8bit/val/*/*.png"))[:4]
+    words = ["predict", checkpoint, *streets, "--out", tmp_path, "--overwrite", *ON_CPU]
+    with signalled(signal.SIGINT, after=2):
+        assert reploss(*words) == 130
+    assert "2 images" in capsys.readouterr().err and not (tmp_path / "detections.json").exists()
+    kept = [rows_of(tmp_path / "unfinished", street.name) for street in streets]
+    assert reploss(*words) == 0 and not (tmp_path / "unfinished/detections.json").exists()
+    assert kept == [*(rows_of(tmp_path, street.name) for street in streets[:2]), [], []] and all(kept[:2])
 
 
 def test_inputs_are_never_drawn_over(checkpoint, street, tmp_path, capsys):

@@ -20,7 +20,7 @@ COMMANDS = {
     "report": "write an HTML report on why detectors fail",
     "prepare": "extract the frames of Caltech's videos",
     "train": "train or evaluate a detector, with Detectron2's usual flags",
-    "predict": "run a checkpoint on images",
+    "predict": "find people in images and videos, with a checkpoint or a hub model",
     "nms-sweep": "plot a checkpoint's miss rate against the NMS threshold",
     "demo": "train a small detector on generated crowds, and score it",
 }

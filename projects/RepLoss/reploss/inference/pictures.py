@@ -1,0 +1,64 @@
+"""A file, a PIL image and an array of the same picture become the same pixels."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from reploss.datasets.images import _CORRECTIONS, _orientation, _require_all_16_bits, read_picture
+from reploss.errors import UserError
+from reploss.files import PathLike
+
+AnyPicture = PathLike | Image.Image | np.ndarray
+
+_MOST_CHANNELS = 4
+
+
+def as_picture(given: AnyPicture) -> Image.Image:
+    """Upright and in 8-bit RGB. What was given is not changed."""
+    if isinstance(given, str | os.PathLike):
+        return read_picture(Path(given))
+    try:
+        if isinstance(given, Image.Image):
+            picture = _from_pillow(given)
+        elif isinstance(given, np.ndarray):
+            picture = _from_array(given)
+        else:
+            raise ValueError("give a path, a PIL image or a NumPy array, or a list of them")
+        if 0 in picture.size:
+            raise ValueError("it has no pixels")
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"cannot use this {type(given).__name__} as a picture: {error}") from None
+    return picture
+
+
+def _from_pillow(picture: Image.Image) -> Image.Image:
+    picture.load()  # This turns a TIFF upright, and drops its tag.
+    orientation = _orientation(picture)
+    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would turn every value above 255 white.
+        is_16_bit = picture.mode == "I" and picture.format in ("PPM", "PNG")
+        picture = _from_array(np.asarray(picture, np.uint16 if is_16_bit else None))
+    if orientation in _CORRECTIONS:
+        picture = picture.transpose(Image.Transpose[_CORRECTIONS[orientation]])
+    picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")  # A copy, even of RGB.
+    picture.info.clear()
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype.kind != "u" or pixels.itemsize > 2:
+        raise ValueError(f"{pixels.dtype} does not say which value is white; convert it to uint8 or uint16")
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    elif pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.shape[0] <= _MOST_CHANNELS:
+        raise ValueError(
+            f"its shape is {list(pixels.shape)}; give [height, width] of grey or [height, width, 3 or 4] "
+            "of RGB or RGBA, and a list for several pictures"
+        )
+    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
+    if pixels.itemsize == 2:
+        _require_all_16_bits(int(pixels.max(initial=0)))
+        pixels = (pixels >> 8).astype(np.uint8)
+    picture = Image.fromarray(pixels)
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
