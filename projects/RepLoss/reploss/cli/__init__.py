@@ -21,6 +21,7 @@ COMMANDS = {
     "prepare": "extract the frames of Caltech's videos",
     "train": "train or evaluate a detector, with Detectron2's usual flags",
     "predict": "find people in images and videos, with a checkpoint or a hub model",
+    "export": "write a checkpoint as ONNX, and check it in ONNX Runtime",
     "nms-sweep": "plot a checkpoint's miss rate against the NMS threshold",
     "demo": "train a small detector on generated crowds, and score it",
 }

@@ -53,7 +53,7 @@ class CheckpointDetector:
         by_size: dict[Any, dict[int, dict[str, Any]]] = defaultdict(dict)
         for at, image in enumerate(map(self.prepare, pictures)):
             by_size[image["image"].shape][at] = image
-        found = {}
+        found: dict[int, Any] = {}
         with explained_failures(LESS_FOR_DETECTING):
             for images in by_size.values():
                 found |= dict(zip(images, self.model(list(images.values())), strict=True))

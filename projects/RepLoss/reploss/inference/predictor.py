@@ -57,7 +57,7 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise UserError(f"the batch size must be 1 or more, not {batch_size}")
         self.name, path = str(checkpoint), Path(checkpoint)
-        self.is_checkpoint = not (self.name.startswith(HUB) or (path / "config.json").is_file())
+        self.is_checkpoint = self.opens_checkpoint(checkpoint)
         if self.is_checkpoint:
             self._open_checkpoint(path, config, overrides)
         elif config or overrides:
@@ -71,6 +71,11 @@ class Predictor:
         usual = self.people if self.people and not self.is_checkpoint else list(range(len(keys)))
         names = [classes] if isinstance(classes, str) else classes or ()
         self.classes = sorted({at for name in names for at in self._classes_named(name, keys)}) or usual
+
+    @staticmethod
+    def opens_checkpoint(name: PathLike) -> bool:
+        """False for the name or folder of a transformers model."""
+        return not (str(name).startswith(HUB) or Path(name, "config.json").is_file())
 
     def _open_checkpoint(self, path: Path, config: Any, overrides: Sequence[Any]) -> None:
         if not path.is_file():

@@ -55,8 +55,9 @@ class VideoReader:
             self._file = av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise UserError(f"{path}: not a readable video, or cut off: {error.strerror}") from None
-        self._stream: Any = self._file.streams.best("video")
-        if self._stream is None or self._stream.codec_context is None:
+        best = self._file.streams.best("video")
+        self._stream: Any = best
+        if best is None or best.codec_context is None:
             self._file.close()
             raise UserError(f"{path}: holds no video that can be decoded")
         self.rate = _fraction(self._stream.guessed_rate, USUAL_RATE)
@@ -92,8 +93,8 @@ class VideoReader:
         count, end = 0, 0.0
         for packet in self._packets():
             if packet is not None:
-                if packet.pts is not None and packet.time_base:
-                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
                 if packet.stream.index != self._stream.index:
                     continue
             try:
@@ -110,7 +111,7 @@ class VideoReader:
             raise UserError(f"{self.path}: none of its frames can be decoded")
         # The length is that of the longest stream, which may be the sound.
         stated = (self._file.duration or 0) / av.time_base
-        if end and end < stated - max(SHORT_BY_SECONDS, 2 / self.rate):
+        if end and end < stated - max(SHORT_BY_SECONDS, 2 / float(self.rate)):
             self.damage = self.damage or f"cut off after {end:.1f} of {stated:.1f} seconds"
 
     def _packets(self) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class TransformersModel:
     def __init__(self, folder: Path, name: str) -> None:
         if not any(folder.glob("model*.safetensors")):
             raise UserError(f"{name} has no model.safetensors, and other forms of weights can run code")
-        safely = {"trust_remote_code": False, "local_files_only": True}
+        safely: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
         try:
             with _quiet():
                 model, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
