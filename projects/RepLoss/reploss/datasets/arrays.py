@@ -108,13 +108,25 @@ def are_corners(boxes: Floats, image_widths: Ints) -> bool:
     return bool(np.std(width - x) < 0.8 * np.std(width) and np.std(width - x) < np.std(x))
 
 
-def stable_order(keys: Ints) -> Ints:
-    """A stable argsort of keys in 0..2**31. NumPy sorts plain integers several times faster than that."""
-    packed = keys << 32
-    packed += np.arange(len(keys))
-    packed.sort()
-    packed &= 0xFFFFFFFF
-    return packed
+def stable_order(keys: Ints | Floats) -> Ints:
+    """A stable argsort, several times faster than NumPy's: it sorts each key's first bits with its row."""
+    if not len(keys):
+        return np.zeros(0, dtype=np.int64)
+    if keys.dtype.kind == "f":
+        bits = (keys + 0.0).view(np.int64)  # Adding 0 makes -0 a 0.
+        bits ^= (bits >> 63) & (2**63 - 1)  # Now they order as the floats do.
+    else:
+        bits = keys.astype(np.int64)
+    row_bits = len(keys).bit_length()
+    dropped = max(max(int(bits.max()), -int(bits.min()) - 1).bit_length() + row_bits - 63, 0)
+    bits >>= dropped
+    bits <<= row_bits
+    bits += np.arange(len(keys))
+    bits.sort()
+    bits &= (1 << row_bits) - 1
+    if dropped and ((ordered := keys[bits])[1:] < ordered[:-1]).any():
+        return bits[np.argsort(ordered, kind="stable")]  # This sort is quick on what is nearly in order.
+    return bits
 
 
 def run_starts(values: NDArray[Any]) -> Ints:

@@ -32,7 +32,7 @@ class Ranking:
         images = image_index[rows]
         if (images[1:] < images[:-1]).any():
             rows = rows[stable_order(images)]
-        rows = rows[_falling_order(scores[rows])]
+        rows = rows[stable_order(-scores[rows])]
         return cls(image_index[rows], boxes.take(rows, axis=0), scores[rows])
 
     def capped(self, limit: int | None) -> "Ranking":
@@ -58,8 +58,8 @@ class SubsetMatches:
 
     @property
     def hits(self) -> Hits:
-        ranks = np.flatnonzero(self.outcome >= 0)
-        above = np.cumsum(self.outcome == FALSE_POSITIVE)[ranks]
+        false_so_far = np.cumsum(self.outcome == FALSE_POSITIVE, dtype=np.int32)  # 64 bits take far longer.
+        above = false_so_far.compress(self.outcome >= 0).astype(np.int64)
         return Hits(above, int(np.count_nonzero(self.is_target)), self.annotations.num_images)
 
     @property
@@ -134,32 +134,20 @@ class Matcher:
             excusing.box[ignored],
             (pairs.iou if self.rules.per_class else excusing.covered)[ignored],
         )
-        unmatched = FALSE_POSITIVE - wrong_size.astype(np.int64)  # One less is LEFT_OUT.
+        unmatched = np.subtract(FALSE_POSITIVE, wrong_size, dtype=np.int32)  # One less is LEFT_OUT.
         detection, truth, overlap = pairs.box, pairs.other, pairs.iou
         eligible = is_target[truth] & ~wrong_size[detection]
         for iou in ious:
             rows = np.flatnonzero(eligible & self._reaches(overlap, iou))
             outcome = unmatched.copy()
-            outcome[excused[self._reaches(excuse, iou)]] = LEFT_OUT
+            outcome[excused.compress(self._reaches(excuse, iou))] = LEFT_OUT
             _claim_greedily(detection[rows], truth[rows], outcome, len(is_target))
             yield SubsetMatches(self.annotations, self.ranking, is_target, outcome)
 
 
-def _falling_order(values: Floats) -> Ints:
-    """A stable argsort from high to low, made of the unstable sorts that NumPy runs several times faster."""
-    order = np.argsort(-values)
-    ordered = values[order]
-    keys = np.zeros(len(values), dtype=np.int64)
-    np.cumsum(ordered[1:] != ordered[:-1], out=keys[1:])
-    keys <<= 32
-    keys += order
-    keys.sort()
-    return keys & 0xFFFFFFFF
-
-
 def _by_preference(pairs: Overlaps, later_wins_tie: bool) -> Overlaps:
     """Order pairs by the detection's rank, then by falling IoU. They come ordered by annotation."""
-    order = _falling_order(pairs.iou[::-1] if later_wins_tie else pairs.iou)
+    order = stable_order(-pairs.iou[::-1] if later_wins_tie else -pairs.iou)
     order = len(order) - 1 - order if later_wins_tie else order
     return pairs.take(order[stable_order(pairs.box[order])])
 
@@ -176,9 +164,9 @@ def _claim_greedily(detection: Ints, truth: Ints, outcome: Ints, annotations: in
         first_for_target = np.full(annotations, pending)
         np.minimum.at(first_for_target, truth, np.arange(pending))
         sure = run_starts(detection)
-        sure = sure[first_for_target[truth[sure]] == sure]
-        outcome[detection[sure]] = truth[sure]
-        claimed[truth[sure]] = True
+        sure = sure.compress(first_for_target[truth[sure]] == sure)
+        won = truth[sure]
+        outcome[detection[sure]], claimed[won] = won, True
         free = np.flatnonzero(~claimed[truth] & (outcome[detection] < 0))
         detection, truth = detection[free], truth[free]
         if len(free) > 0.95 * pending:  # A pile of boxes would take a step for each.

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from reploss.datasets.arrays import stable_order
 from reploss.datasets.structures import Bools, Floats, Ints
 from reploss.errors import UserError
 
@@ -38,14 +39,13 @@ def find_overlaps(
     inside the other, so each other box need only visit a window of the boxes sorted by centre.
     """
     keys = _sort_keys(groups, boxes[:, 0] + boxes[:, 2] / 2)
-    order = np.argsort(keys)
+    order = stable_order(keys)
     keys = keys[order]
     reach = np.ones(len(others))  # One pixel absorbs rounding.
     if threshold < 0.5 and len(boxes) and len(others):
         widest = np.zeros(max(groups.max(), other_groups.max()) + 1)
         np.maximum.at(widest, groups, boxes[:, 2])
         reach += (0.5 - threshold) * widest[other_groups]
-    left, top, right, bottom, area = _edges(np.take(boxes, order, axis=0))
     other_left, other_top, other_right, other_bottom, other_area = _edges(others)
     starts = np.searchsorted(keys, _sort_keys(other_groups, other_left - reach), "left")
     counts = np.searchsorted(keys, _sort_keys(other_groups, other_right + reach), "right") - starts
@@ -61,6 +61,12 @@ def find_overlaps(
         window = counts[first:last]
         other = np.repeat(np.arange(first, last), window)
         box = np.arange(len(other)) + np.repeat(starts[first:last] - (np.cumsum(window) - window), window)
+        # Only the boxes that these pairs need are gathered: a stretch of the sorted ones, if it is short.
+        low, high = (int(box.min()), int(box.max()) + 1) if len(box) else (0, 0)
+        rows, box = (
+            (order[low:high], box - low) if high - low <= 2 * len(box) else (order[box], np.arange(len(box)))
+        )
+        left, top, right, bottom, area = _edges(boxes.take(rows, axis=0))
         height = np.minimum(bottom[box], other_bottom[other]) - np.maximum(top[box], other_top[other])
         near = np.flatnonzero(height > 0)
         box, other = box[near], other[near]
@@ -75,12 +81,12 @@ def find_overlaps(
             )
         box, other, shared = box[kept], other[kept], shared[kept]
         iou = shared / (area[box] + other_area[other] - shared + epsilon)
-        found.append((order[box], other, iou, shared / (area[box] + epsilon)))
+        found.append((rows[box], other, iou, shared / (area[box] + epsilon)))
     return Overlaps(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _sort_keys(groups: Ints, x: Floats) -> Ints:
-    return (groups << 32) + np.floor(x).astype(np.int64)
+    return (groups << 28) + np.floor(x).astype(np.int64)  # Coordinates are limited to far fewer bits.
 
 
 def _edges(boxes: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
