@@ -113,3 +113,8 @@ def test_a_folder_of_coco_files_holds_splits(tmp_path, file, images):
 def test_a_benchmarks_format_implies_its_protocol(real_data, path, name, protocol):
     annotations = read_annotations(real_data / path)
     assert (annotations.format, annotations.protocol) == (name, protocol)
+
+
+def test_a_benchmarks_file_is_not_taken_for_a_split_of_its_folder(real_data):
+    with pytest.raises(UserError, match="a folder of"):
+        read_annotations(real_data / "caltech")

@@ -155,3 +155,9 @@ def test_real_sequences_of_both_kinds_share_a_folder(real_data):
 def test_a_trackers_classes_are_not_passed_over(tmp_path):
     text = rows(lambda score: (score, 0, -1)) + "1,9,400,5,120,60,0.99,2,-1\n"
     assert is_perfect(evaluate_files(sequence(tmp_path), write(tmp_path / "out.txt", text))[0])
+
+
+def test_another_sequences_file_is_refused(two_videos):
+    assert evaluate_files(two_videos / "data/val/a", two_videos / "run/a.txt")[0].subsets["all"].mr == 0
+    with pytest.raises(UserError, match=r"no file is named for a sequence .* like a\.txt"):
+        evaluate_files(two_videos / "data/val/a", two_videos / "run/b.txt")

@@ -86,3 +86,16 @@ def test_a_loose_detector_is_scored(real_data, noise):
         )
         loose = Detections(found.image_ids, np.abs(found.boxes + shifts), found.scores)
         assert evaluate(annotations, loose, subsets=["reasonable"]).subsets["reasonable"].mr > 11.02
+
+
+def test_real_corners_are_refused_without_image_sizes(real_data):
+    for path in ("voc/VOC2007", "citypersons/val_gt.json", "mot/scenes", "crowdhuman/ten_images_coco.json"):
+        boxes = read_annotations(real_data / path).boxes
+        with pytest.raises(UserError, match="corners"):
+            Annotations.from_arrays([1], [0] * len(boxes), list(map(corners, boxes)))
+
+
+def test_shares_are_refused_in_any_format_of_truth(tmp_path):
+    boxes = [{"tag": "person", "fbox": shares(box)} for box in BOXES]
+    with pytest.raises(UserError, match=r"gt: .*shares"):
+        scored(tmp_path, {"ID": 1, "gtboxes": boxes}, results())

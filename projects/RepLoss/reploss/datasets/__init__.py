@@ -14,7 +14,8 @@ from reploss.datasets.seqfile import extract_frames
 from reploss.datasets.source import NoSuchSplitError
 from reploss.datasets.structures import Annotations, Detections
 from reploss.datasets.text import read_text_detections
-from reploss.datasets.voc import VOC_CLASSES, read_voc, read_voc_results
+from reploss.datasets.voc import read_voc
+from reploss.datasets.voc_results import VOC_CLASSES, read_voc_results
 
 __all__ = [
     "CALTECH_SPLITS",

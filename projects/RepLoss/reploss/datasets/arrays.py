@@ -100,12 +100,14 @@ def are_shares(boxes: Floats) -> bool:
 def are_corners(boxes: Floats, image_widths: Ints) -> bool:
     """Whether what should be widths and heights are plainly right and bottom edges. Widths may be 0."""
     x, y, width, height = boxes.T
-    if len(x) < 8 or (width < x).any() or (height < y).any():
+    if len(x) < 4 or (width < x).any() or (height < y).any():
         return False
-    # Large objects also have w > x and h > y, but they stay inside their image, and narrow as x grows.
-    if np.mean((image_widths > 0) & (x + width > 1.1 * image_widths)) > 0.25:
+    # Large objects also have w > x and h > y. But they stay inside their image, and would pass that test
+    # with one another's sizes too.
+    if len(x) >= 8 and np.mean((image_widths > 0) & (x + width > 1.1 * image_widths)) > 0.25:
         return True
-    return bool(np.std(width - x) < 0.8 * np.std(width) and np.std(width - x) < np.std(x))
+    by_chance = [np.sort(near).searchsorted(far, "right") / len(x) for near, far in ((x, width), (y, height))]
+    return bool((np.mean(by_chance[0]) * np.mean(by_chance[1])) ** len(x) < 1e-3)
 
 
 def stable_order(keys: Ints | Floats) -> Ints:

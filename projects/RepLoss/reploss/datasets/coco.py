@@ -15,7 +15,7 @@ from reploss.datasets.arrays import Floats, Ints, distinct, runs_of
 from reploss.datasets.coco_results import read_objects
 from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode, decode_columns, id_array
 from reploss.datasets.source import Format, Reader, Source, choose_split
-from reploss.datasets.structures import Annotations, Detections, not_pixel_sizes, visible_share
+from reploss.datasets.structures import Annotations, Detections, visible_share
 from reploss.errors import UserError
 from reploss.files import PathLike, read_text
 
@@ -127,8 +127,7 @@ def read_coco(path: PathLike) -> Annotations:
         source=str(path),
         place=place,
     )
-    if looks := not_pixel_sizes(annotations.boxes, annotations.image_sizes[annotations.image_index, 0]):
-        raise UserError(f"{path}: {looks} as COCO's are; convert them")
+    annotations.require_pixels()
     return replace(
         annotations,
         format="coco",
@@ -192,7 +191,8 @@ def _files_by_split(source: Source) -> dict[str, Path]:
     ]
     found: dict[str, Path] = {}
     for file in files if len(files) <= 20 else []:
-        if _is_data_set(Source(file)):
+        # One with vis_ratio is a benchmark's, and must be named to be read by its own rules.
+        if _is_data_set(each := Source(file)) and not each.has_key("vis_ratio"):
             found[
                 file.relative_to(source.path).as_posix() if _split_name(file) in found else _split_name(file)
             ] = file

@@ -15,6 +15,7 @@ from reploss.files import PathLike, read_text
 # Each is a module of this package that has a `FORMAT`. The first that recognises a path reads it.
 _NAMES = (
     "crowdhuman",
+    "cvat",
     "voc",
     "caltech",
     "mot",
@@ -44,6 +45,7 @@ def read_annotations(
     if not name:
         raise _unrecognised(source, "annotations", "gt_format", DETECTION_FORMATS)
     annotations = _reader(name, TRUTH_FORMATS).read(source)
+    annotations.require_pixels()
     if split and not annotations.split:
         raise NoSuchSplitError(f"{path}: holds one split only, so `split` does not apply")
     return replace(annotations, format=name)
@@ -117,7 +119,7 @@ def _unrecognised(source: Source, wanted: str, option: str, others: Mapping[str,
     path = source.path
     if name := _recognised(source, others):
         return UserError(f"{path}: looks like {others[name].description}, not {wanted}")
-    if path.suffix.lower() in (".vbb", ".xml"):
+    if path.suffix.lower() == ".vbb" or "<annotation>" in source.start:
         return UserError(
             f"{path}: looks like the annotations of one video or image; name the data set's folder"
         )

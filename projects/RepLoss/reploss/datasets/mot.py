@@ -1,8 +1,7 @@
-"""MOTChallenge: sequences with `gt/gt.txt`, and detections as a text file for each sequence."""
+"""MOTChallenge: folders of sequences, each with its `gt/gt.txt`."""
 
 import configparser
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +9,16 @@ import numpy as np
 
 from reploss.datasets.arrays import MAX_COORDINATE, Floats, Ints, Place, as_boxes, stable_order, whole_numbers
 from reploss.datasets.images import IMAGE_SUFFIXES, image_size
+from reploss.datasets.mot_rows import (
+    BOX_COLUMNS,
+    boxes_of,
+    has_columns,
+    holds_detections,
+    read_detections,
+    require_frames,
+)
 from reploss.datasets.source import Format, Reader, Source, choose_split
-from reploss.datasets.structures import PERSON_NAMES, Annotations, Detections, class_key
+from reploss.datasets.structures import PERSON_NAMES, Annotations, class_key
 from reploss.datasets.textrows import TextTable
 from reploss.errors import UserError
 from reploss.files import files_in, read_text
@@ -21,7 +28,6 @@ MAX_FRAMES = 1_000_000
 _PEDESTRIAN, _LAST_CLASS = 1, 13
 _OTHER_PEOPLE = (2, 7)  # Riders, and people at rest.
 _REGIONS = (6, 8, 12)  # What riders ride, distractors and reflections.
-_BOX_COLUMNS = ("frame", "id", "x", "y", "w", "h")
 _FROM_ONE = (1, 1, 0, 0)
 
 
@@ -85,15 +91,15 @@ def _read_truth(source: Source) -> Annotations:
 
 def _read_sequence(folder: Path, file: Path, root: Path) -> _Sequence:
     table = TextTable.of(file)
-    width = max(table.width, len(_BOX_COLUMNS))
+    width = max(table.width, len(BOX_COLUMNS))
     # MOT15 has ten columns, and its last three are a place in the world.
-    names = [*_BOX_COLUMNS, "flag", *(("class", "visibility") if width < 10 else ("", "", ""))][:width]
+    names = [*BOX_COLUMNS, "flag", *(("class", "visibility") if width < 10 else ("", "", ""))][:width]
     values, place = table.read(names, [None if name in ("", "id") else float for name in names])
     columns = dict(zip(names, values, strict=True))
     frames = whole_numbers(columns["frame"], "frame", place)
     file_names, size = _frames_of(folder, int(frames.max(initial=0)))
-    _require_frames(frames, len(file_names), place)
-    boxes = as_boxes(_boxes(columns), place)
+    require_frames(frames, len(file_names), place)
+    boxes = as_boxes(boxes_of(columns), place)
     classes = _classes(columns.get("class", np.full(len(frames), -1)), file.with_name("labels.txt"), place)
     visibility = columns.get("visibility", np.full(len(frames), np.nan))
     kept = np.flatnonzero(np.isin(classes, (_PEDESTRIAN, *_OTHER_PEOPLE, *_REGIONS)))
@@ -154,133 +160,13 @@ def _frames_of(folder: Path, last_annotated: int) -> tuple[list[str], tuple[int,
     return [f"{images}/{frame:06d}{suffix}" for frame in range(1, length + 1)], size
 
 
-def _require_frames(frames: Ints, length: int, place: Place) -> None:
-    for row in np.flatnonzero((frames < 1) | (frames > length))[:1].tolist():
-        raise UserError(f"{place(row)}: there is no frame {frames[row]}; frames count from 1 to {length:,}")
-
-
-def _sequence_name(file: Path) -> str:
-    file = file.absolute()
-    return file.parent.parent.name if file.parent.name == "det" else file.stem
-
-
-def _detection_files(source: Source) -> list[Path]:
-    """`<sequence>.txt`, or the data set's own `<sequence>/det/det.txt`."""
-    if not source.path.is_dir():
-        return [source.path]
-    public = [file for level in range(2) for file in sorted(source.path.glob("*/" * level + "det/det.txt"))]
-    return public or source.files((".txt", ".csv")) or source.files((".txt", ".csv"), depth=1)
-
-
-def _read_rows(file: Path, box_format: str | None) -> Detections:
-    """Rows whose category is -1, unless the eighth column may be a class, as some trackers write it."""
-    table = TextTable.of(file)
-    extra = table.numbers()[:, 7:10]
-    has_class = (
-        extra.size and (extra[:, 0] >= 0).all() and (extra[:, 1:] == -1).all() and not (extra % 1).any()
-    )
-    names = [*_BOX_COLUMNS, "score", "class" if has_class else "", "", ""][: max(table.width, 7)]
-    values, place = table.read(names, [None if name in ("", "id") else float for name in names])
-    columns = dict(zip(names, values, strict=True))
-    frames = whole_numbers(columns["frame"], "frame", place)
-    rows = Detections(frames, _boxes(columns), columns["score"].copy(), box_format=box_format, place=place)
-    rows.boxes[:, :2] -= 1
-    classes = whole_numbers(columns["class"], "class", place) if has_class else np.full(len(rows), -1)
-    return rows.changed(category_ids=classes)
-
-
-def _boxes(columns: Mapping[str, Floats]) -> Floats:
-    return np.stack([columns[name] for name in "xywh"], axis=1, dtype=np.float64)
-
-
-def _joined(parts: Sequence[Detections]) -> Detections:
-    whole = Detections.joined(parts)
-    classes = whole.category_ids
-    return (
-        whole
-        if classes is not None and 0 <= classes.min() < classes.max()
-        else whole.changed(category_ids=None)
-    )
-
-
-def _read_detections(source: Source) -> Detections:
-    files: dict[str, Path] = {}
-    for file in _detection_files(source):
-        if (name := _sequence_name(file)) in files:
-            raise UserError(f"{file} and {files[name]} are both of the sequence {name}; name one folder")
-        files[name] = file
-    truth = source.truth
-    if truth and truth.format == "mot":
-        return _tied_to(truth, files, source)
-    one_video = truth is None or truth.sequences is None or np.ptp(truth.sequences) == 0
-    parts = []
-    for name, file in files.items():
-        rows = _read_rows(file, source.box_format)
-        if len(files) > 1 or not one_video or (source.path.is_dir() and truth is None):
-            frames, index = np.unique(rows.image_ids, return_inverse=True)
-            names = np.array([f"{name}/img1/{frame:06d}" for frame in frames.tolist()], dtype=object)
-            rows = rows.changed(image_ids=names[index])
-        parts.append(rows)
-    return _joined(parts)
-
-
-def _tied_to(truth: Annotations, files: dict[str, Path], source: Source) -> Detections:
-    assert truth.sequences is not None and truth.image_folder is not None
-    starts = np.flatnonzero(np.diff(truth.sequences, prepend=-1)).tolist()
-    spans = {
-        (truth.image_folder / truth.file_names[start]).absolute().parent.parent.name: range(start, end)
-        for start, end in zip(starts, [*starts[1:], truth.num_images], strict=True)
-    }
-    if len(spans) == 1 and not source.path.is_dir():  # One file for one sequence needs no particular name.
-        files = dict.fromkeys(spans, source.path)
-    if not files.keys() & spans.keys():
-        raise UserError(
-            f"{source.path}: no file is named for a sequence of {truth.source}, like {min(spans)}.txt"
-        )
-    ids, parts = np.array(truth.image_ids), []
-    for name, span in spans.items():
-        if name in files:
-            rows = _read_rows(files[name], source.box_format)
-            _require_frames(rows.image_ids, len(span), rows.place)
-            parts.append(rows.changed(image_ids=ids[rows.image_ids + (span.start - 1)]))
-    return _joined(parts).noting(
-        tied_by="video and frame",
-        lacks={f"{name}.txt": span for name, span in spans.items() if name not in files},
-        passed_over=tuple(file.name for name, file in files.items() if name not in spans),
-    )
-
-
-def _has_columns(file: Path, expected: bool) -> bool:
-    """Whether rows begin with a frame, an id and a box in pixels. Few columns leave that in doubt."""
-    table = TextTable.of(file)
-    if table.header and [name.lower() for name in table.header[:2]] != ["frame", "id"]:
-        return False
-    if not 7 <= table.width <= 10 or not len(rows := table.numbers()):
-        return False
-    if (rows[:, :2] % 1).any() or not (rows[:, 5] > 2).any() or np.isnan(rows).all(axis=0).any():
-        return False
-    if table.header:  # It may name a class, or another form of box.
-        return [name.lower()[-1:] for name in table.header[7:]] in (
-            [],
-            ["x", "y", "z"],
-        ) and "2" not in table.header[4]
-    are_tracks = len(set(map(tuple, rows[:, :2]))) == len(rows)
-    return bool(table.width >= 9 or (rows[:, 1] == -1).all() or (expected and are_tracks))
-
-
 def _holds_truth(source: Source) -> bool:
     if source.path.is_dir():
         return bool(_sequence_folders(source.path))
-    return source.path.name.lower() == "gt.txt" and _has_columns(source.path, expected=True)
-
-
-def _holds_detections(source: Source) -> bool:
-    expected = source.truth is not None and source.truth.sequences is not None
-    files = [file for file in _detection_files(source) if file.name.lower() != "gt.txt"]
-    return any(_has_columns(file, expected) for file in files[:20])
+    return source.path.name.lower() == "gt.txt" and has_columns(source.path, expected=True)
 
 
 FORMAT = Format(
     Reader("MOTChallenge's annotations", _holds_truth, _read_truth),
-    Reader("MOTChallenge's detections", _holds_detections, _read_detections),
+    Reader("MOTChallenge's detections", holds_detections, read_detections),
 )

@@ -164,7 +164,7 @@ class Annotations:
         if sizes.shape not in ((2,), (len(ids), 2)):
             raise UserError(f"image_sizes must have shape [2] or [{len(ids)}, 2], not {list(sizes.shape)}")
         sizes = np.broadcast_to(sizes, (len(ids), 2)).copy()
-        if box_format is None and (looks := not_pixel_sizes(full, sizes[index, 0])):
+        if box_format is None and (looks := _not_pixel_sizes(full, sizes[index, 0])):
             raise UserError(f"{source}: {looks}; say what they are with `box_format`")
         if sequences is not None:
             sequences = np.unique(as_column("sequences", sequences, len(ids)), return_inverse=True)[1]
@@ -210,6 +210,11 @@ class Annotations:
         given[list(sizes)] = np.reshape(list(sizes.values()), (-1, 2))
         return replace(self, image_sizes=np.where(self.image_sizes > 0, self.image_sizes, given))
 
+    def require_pixels(self) -> None:
+        """Raise a `UserError` if the boxes are plainly not left, top, width and height in pixels."""
+        if looks := _not_pixel_sizes(self.boxes, self.image_sizes[self.image_index, 0]):
+            raise UserError(f"{self.source}: {looks}; convert them")
+
     def require_sizes(self, image_index: Ints, reason: str) -> None:
         """Raise a `UserError` unless the sizes of these images are known."""
         unknown = ~self.image_sizes.all(axis=1)[image_index]
@@ -238,7 +243,7 @@ _BOX_FIELDS = (
 )  # fmt: skip
 
 
-def not_pixel_sizes(boxes: Floats, image_widths: Ints) -> str | None:
+def _not_pixel_sizes(boxes: Floats, image_widths: Ints) -> str | None:
     """What the boxes look like, if they are plainly not left, top, width and height in pixels."""
     if are_shares(boxes):
         return "the boxes look like shares of the image, not pixels"
