@@ -241,7 +241,8 @@ def _first_row(source: Source) -> list[str]:
     """Of the first of a folder's files that begins as labels do."""
     starts = (read_start(file).strip().partition("\n")[0].split() for file in _text_files(source))
     rows = islice(filter(None, starts), 20)
-    return next((row for row in rows if len(row) >= 5 and all(map(is_number, row))), [])
+    numeric = (row for row in rows if len(row) >= 5 and all(map(is_number, row)))
+    return next((row for row in numeric if max(map(float, row[1:5])) <= LARGEST_SHARE), [])
 
 
 def _holds_truth(source: Source) -> object:
