@@ -10,7 +10,8 @@ from reploss.datasets import Annotations
 from reploss.engine import register_datasets
 from reploss.engine.evaluator import CrowdEvaluator, Found
 from reploss.inference import Predictor
-from reploss.inference.nms_sweep import Candidates
+from reploss.inference.nms import Setting
+from reploss.inference.nms.checkpoints import run_checkpoint
 from reploss.metrics import Evaluation, diagnose
 from reploss.metrics.results import METRIC_TITLES
 from reploss_kernels import repulsion_loss
@@ -65,18 +66,18 @@ def measure(checkpoint: Path, dataset: str) -> dict[str, float]:
     predictor = Predictor(checkpoint)
     register_datasets(predictor.cfg, (dataset,))
     evaluator = CrowdEvaluator(predictor.cfg, dataset)
-    candidates = Candidates(predictor, evaluator)
-    evaluation = candidates.score()
+    candidates, before_nms = run_checkpoint(predictor, evaluator)
+    evaluation = candidates.score(candidates.as_is)
     scores = _scores(evaluation)
     headline = next(iter(scores))
+    settings = [Setting(predictor.suppression.method, threshold) for threshold in NMS_THRESHOLDS]
     swept = {
-        f"{AT_NMS}{each}": _scores(candidates.score(threshold=each))[headline] for each in NMS_THRESHOLDS
+        f"{AT_NMS}{each.threshold}": _scores(candidates.score(candidates.suppress(each)))[headline]
+        for each in settings
     }
     return {
         **scores,
-        "neighbour IoG": neighbour_iog(
-            candidates.before_nms(), evaluator.split.annotations, evaluator.category_ids
-        ),
+        "neighbour IoG": neighbour_iog(before_nms, evaluator.split.annotations, evaluator.category_ids),
         "crowd FP share": _crowd_share(evaluation),
         "NMS spread": max(swept.values()) - min(swept.values()),
         **swept,

@@ -22,7 +22,8 @@ COMMANDS = {
     "train": "train or evaluate a detector, with Detectron2's usual flags",
     "predict": "find people in images and videos, with a checkpoint or a hub model",
     "export": "write a checkpoint as ONNX, and check it in ONNX Runtime",
-    "nms-sweep": "plot a checkpoint's miss rate against the NMS threshold",
+    "nms-sweep": "find the best NMS setting for detection files or checkpoints",
+    "nms": "apply NMS or Soft-NMS to detection files",
     "demo": "train a small detector on generated crowds, and score it",
 }
 
