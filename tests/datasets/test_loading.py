@@ -45,8 +45,14 @@ def test_vocs_columns_under_any_name_and_with_an_inverted_box(tmp_path, name):
         write(tmp_path / f"gt/{at:06d}.xml", voc_xml(objects))
     rows = [(f"{at:06d}", score, *corners(box)) for at, _, box, score in PEOPLE]
     dt = write(tmp_path / name, lines([*rows, ("000002", 0.99, 150, 9, 180, 4)], " "))
-    result = evaluate_files(tmp_path / "gt", dt, classes=["person"])[0].subsets["all"]
-    assert result.ap == pytest.approx(100 * 24 / 25)
+    for classes in (None, ["person"]):
+        assert evaluate_files(tmp_path / "gt", dt, classes=classes)[0].subsets["all"].ap == pytest.approx(96)
+
+
+def test_a_classs_file_may_hold_any_scores(tmp_path):
+    rows = [(f"f{at}", 100 * score - 70, *corners(box)) for at, _, box, score in PEOPLE]
+    gt, dt = write(tmp_path / "gt.json", truth()), write(tmp_path / "person.txt", lines(rows))
+    assert is_perfect(evaluate_files(gt, dt)[0])
 
 
 def test_a_file_of_another_class_is_not_scored_as_people(tmp_path):

@@ -133,3 +133,18 @@ def test_track_numbers_are_not_taken_for_classes(tmp_path):
 def test_a_root_that_is_named_for_people_is_not_their_class(tmp_path, child, classes):
     gt = truth() | {"categories": [{"id": 0, "name": "people"}, {"id": 1, "name": child}]}
     assert is_perfect(scored(tmp_path, gt, labelled("name", "person", "car"), classes=classes))
+
+
+def test_a_column_of_words_is_the_class_without_a_header(tmp_path):
+    for rows in (
+        [(at + 1, *box, s, name) for at, name, box, s in ROWS],
+        [(f"f{at}", name, *box, s) for at, name, box, s in ROWS],
+    ):
+        assert is_perfect(scored(tmp_path, truth(), lines(rows, " ")))
+
+
+def test_names_that_only_repeat_the_numbers_say_nothing(tmp_path):
+    def both(_, label):
+        return {"label": f"LABEL_{int(label == 'car')}", "class_id": int(label == "car")}
+
+    assert is_perfect(scored(tmp_path, truth(), results(rows=ROWS, more=both)))

@@ -21,7 +21,7 @@ from reploss.files import PathLike, read_text
 
 _CategoryId = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _VIDEO_FOLDER = re.compile(r".*(?=/img1/)|.*set\d+[/_]V\d+")  # MOTChallenge's and Caltech's
-_NEXT_OBJECT = re.compile(r"}\s*[\r\n]\s*(?={)")
+_NEXT_OBJECT = re.compile(r"}[ \t]*[\r\n]\s*(?={)")
 
 
 class _Image(msgspec.Struct, gc=False):

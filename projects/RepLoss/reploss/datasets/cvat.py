@@ -33,12 +33,13 @@ def _read(source: Source) -> Annotations:
                 raise UserError(f"{path}: {name}: its {shape.tag} is no upright box; export the task as COCO")
     declared = [name.text or "" for name in root.findall("meta/*/labels/label/name")]
     labels = list(dict.fromkeys([*declared, *(box.get("label", "") for _, box in boxes)]))
+    number = {label: at for at, label in enumerate(labels)}
     annotations = Annotations.from_arrays(
         names,
         [at for at, _ in boxes],
         [[pixels(path, names[at], key, box.get(key, "")) for key in _CORNERS] for at, box in boxes],
         box_format="xyxy",
-        classes=[labels.index(box.get("label", "")) for _, box in boxes],
+        classes=[number[box.get("label", "")] for _, box in boxes],
         class_names=labels or ["person"],
         file_names=names,
         image_sizes=np.array(

@@ -72,7 +72,11 @@ def _boxes_in(cells: NDArray[Any], place: Place) -> Floats:
 
 
 def _read(source: Source) -> Detections:
-    fields, place = read_fields(TextTable.of(source.path), XYWH_COLUMNS)
+    table, usual = TextTable.of(source.path), list(XYWH_COLUMNS)
+    if not table.header and table.width == len(usual) + 1:  # A column of words can only be the class.
+        for column in np.flatnonzero(np.isnan(table.numbers()).all(axis=0)[1:])[:1].tolist():
+            usual.insert(column + 1, "class")
+    fields, place = read_fields(table, usual)
     return detections_from(fields, source, place)
 
 

@@ -68,10 +68,10 @@ class TextTable:
         return len(self.header or (self.sample[0] if self.sample else ()))
 
     def numbers(self) -> Floats:
-        """[rows, width] The first rows, with NaN for text."""
+        """[rows, width] The first rows, with NaN for what is no finite number."""
         rows = [[value.replace(",", ".") for value in row] for row in self.sample if len(row) == self.width]
         values = [float(value) if is_number(value) else np.nan for row in rows for value in row]
-        return np.reshape(values, (len(rows), self.width))
+        return np.where(np.isfinite(values), values, np.nan).reshape(len(rows), self.width)
 
     def read(self, names: Sequence[str], kinds: Sequence[type | None]) -> tuple[list[NDArray[Any]], Place]:
         """Each column as `float` or `str`, or unread for None, and a way to name a row's line.

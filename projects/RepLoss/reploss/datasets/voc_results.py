@@ -71,7 +71,7 @@ def _read_class(file: Path, name: str | None, source: Source) -> Detections:
         if far in roles:
             # Raw Darknet output has a few inverted boxes, which the devkit counts as false positives.
             inverted = fields[roles[far]] < fields[roles[near]]
-            if inverted.sum() <= max(2, 0.1 * len(inverted)):
+            if inverted.sum() <= max(2, len(inverted) / 3):
                 fields[roles[far]] = np.maximum(fields[roles[far]], fields[roles[near]])
     detections = detections_from(fields, source, place)
     if name is None or detections.class_names is not None:
@@ -84,14 +84,17 @@ def holds_results(source: Source) -> bool:
         named = [file for file in source.files(".txt", depth=2)[:100] if _class_of(file, source.truth)]
     else:
         named = [source.path] if source.start[:1] not in "<{[" else []
-    return any(_RESULTS_FILE.fullmatch(file.name) or _has_result_columns(file) for file in named)
+    return any(
+        _RESULTS_FILE.fullmatch(file.name) or _has_result_columns(file, source.truth) for file in named
+    )
 
 
-def _has_result_columns(file: Path) -> bool:
-    """Whether the second column is a probability, and the last four are corners."""
+def _has_result_columns(file: Path, truth: Annotations | None) -> bool:
+    """Whether the last four columns are corners, and the second a probability or the file a class's."""
     table = TextTable.of(file)
     if table.header or table.width != len(_RESULT_COLUMNS):
         return False
     _, score, left, top, right, bottom = table.numbers().T
     are_corners = (right >= left) & (bottom >= top) & (bottom > 2)
-    return bool(((score >= 0) & (score <= 1)).all() and score.any() and are_corners.mean() > 0.8)
+    are_probabilities = ((score >= 0) & (score <= 1)).all() and score.any()
+    return bool(are_corners.mean() > 2 / 3 and (are_probabilities or _class_of(file, truth)))

@@ -1,5 +1,6 @@
 """One rule for a whole file ties its detections to classes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ Placing = dict[Label, int]
 """For each of a file's labels that is scored, its index into the class names."""
 
 _MOST_RIVALS = 100
+_PLACEHOLDER = re.compile(r"(class|label)?[ _]?\d+")  # What a model calls classes whose names it lacks.
 
 
 def link_classes(
@@ -26,17 +28,20 @@ def link_classes(
 ) -> tuple[Ints, Placing]:
     """[D] Each detection's index into the class names, or -1; and the rule."""
     by_name = detections.class_names is not None
-    if stated and by_name and detections.category_ids is not None:
-        by_name = not all(str(label).isdigit() for label in stated)
+    if detections.class_names is not None and detections.category_ids is not None:
+        first = class_key(str(next(iter(detections.class_names), "")))
+        says_nothing = _PLACEHOLDER.fullmatch(first) and first not in _named(annotations)
+        by_name = not (all(str(label).isdigit() for label in stated) if stated else says_nothing)
     column = detections.class_names if by_name else detections.category_ids
     if column is None or not len(column):
         if len(detections) and stated:
             raise UserError(f"{detections.origin.source}: has no classes for `dt_classes` to choose from")
-        if len(detections) and len(scored) > 1:
+        annotated = [index for index in _with_targets(annotations) if index in scored] or scored
+        if len(detections) and len(annotated) > 1:
             raise UserError(
                 f"{detections.origin.source}: has no classes, but several are scored; name one in `classes`"
             )
-        return np.full(len(detections), scored[0]), {}
+        return np.full(len(detections), annotated[0]), {}
     labels = _Labels(annotations, detections, image_index, column, scored)
     if stated:
         placing = labels.as_stated(stated)

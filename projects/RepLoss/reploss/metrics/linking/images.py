@@ -153,7 +153,7 @@ def _off_by_one_hint(given: NDArray[Any], known: Sequence[ImageId]) -> str:
 
 def _parts(name: ImageId) -> tuple[ImageId, ...]:
     """A path's stem and then its folders upwards, without what varies between spellings of one path."""
-    *folders, stem = _SUFFIX.sub("", str(name).strip().casefold()).replace("\\", "/").split("/")
+    *folders, stem = _SUFFIX.sub("", str(name).strip().casefold()).replace("\\", "/").rsplit("/", 32)
     # MOTChallenge has an img1 in every sequence, which people leave out.
     return _as_number(stem), *(folder for folder in reversed(folders) if folder not in ("", ".", "img1"))
 
