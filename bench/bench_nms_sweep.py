@@ -9,12 +9,15 @@ whole process. The loop needs pycocotools or faster-coco-eval, and runs with eac
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +25,8 @@ from reploss.datasets import read_annotations, read_detections, write_coco_resul
 
 REPLOSS = [sys.executable, "-m", "reploss.cli"]
 EVALUATORS = {
-    "pycocotools": "from pycocotools.coco import COCO; from pycocotools.cocoeval import COCOeval",
     "faster_coco_eval": "from faster_coco_eval import COCO, COCOeval_faster as COCOeval",
+    "pycocotools": "from pycocotools.coco import COCO; from pycocotools.cocoeval import COCOeval",
 }
 LOOP = """
 import collections, json, sys
@@ -49,10 +52,18 @@ print(json.dumps(scores))
 """
 
 
-def timed(*command: object) -> tuple[float, str]:
-    start = time.perf_counter()
+def timed(*command: object) -> tuple[float, float, str]:
+    """Seconds on the clock, seconds of CPU time, and the output."""
+    start, before = time.perf_counter(), os.times()
     output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
-    return time.perf_counter() - start, output
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return time.perf_counter() - start, cpu, output
+
+
+def show(name: str, times: Sequence[Any], ours: Sequence[Any] = ()) -> None:
+    ratios = f"{times[0] / ours[0]:7.1f}x ({times[1] / ours[1]:.1f}x)" if ours else ""
+    print(f"{name:<48}{times[0]:7.1f} s ({times[1]:.1f} s of CPU){ratios}", flush=True)
 
 
 def as_coco(gt: Path, dt: Path, folder: Path) -> tuple[Path, Path]:
@@ -77,22 +88,18 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         sweep = [*REPLOSS, "nms-sweep", "--gt", options.gt, "--dt", options.dt, "--out", scratch]
-        ours = min(timed(*sweep)[0] for _ in range(3))  # The first may compile the kernel.
+        ours = min(timed(*sweep) for _ in range(3))  # The first may compile the kernel.
         points = json.loads(Path(scratch, "nms_sweep.json").read_text())["points"]
         hard = {point["threshold"]: point["ap_coco"] for point in points if point["method"] == "hard"}
-        print(f"{f'reploss nms-sweep, {len(points)} settings':<50}{ours:8.1f} s", flush=True)
+        show(f"reploss nms-sweep, {len(points)} settings", ours)
         apply = [*REPLOSS, "nms", "--dt", options.dt, "--out", Path(scratch, "result"), "--method", "linear"]
-        print(
-            f"{'reploss nms':<50}{min(timed(*apply, '--iou', 0.5)[0] for _ in range(3)):8.1f} s", flush=True
-        )
+        show("reploss nms", min(timed(*apply, "--iou", 0.5) for _ in range(3)))
         files = as_coco(options.gt, options.dt, Path(scratch))
         for package in filter(find_spec, EVALUATORS):
-            theirs, output = timed(sys.executable, "-c", EVALUATORS[package] + LOOP, *files, *hard)
-            np.testing.assert_allclose(
-                json.loads(output.splitlines()[-1]), [*hard.values()], rtol=0, atol=1e-6
-            )
-            name = f"torchvision and {package}, {len(hard)} settings"
-            print(f"{name:<50}{theirs:8.1f} s{theirs / ours:7.1f}x", flush=True)
+            theirs = timed(sys.executable, "-c", EVALUATORS[package] + LOOP, *files, *hard)
+            scores = json.loads(theirs[2].splitlines()[-1])
+            np.testing.assert_allclose(scores, list(hard.values()), rtol=0, atol=1e-6)
+            show(f"torchvision and {package}, {len(hard)} settings", theirs, ours)
 
 
 if __name__ == "__main__":
