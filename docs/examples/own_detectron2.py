@@ -13,7 +13,15 @@ from detectron2.engine import DefaultTrainer
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from torch.nn.functional import dropout
 
-from reploss.engine import CrowdEvaluator, CrowdMapper, build_detector, build_optimizer, load_config
+from reploss.engine import (
+    CrowdEvaluator,
+    CrowdMapper,
+    build_detector,
+    build_optimizer,
+    load_config,
+    load_weights,
+    register_datasets,
+)
 from reploss.modeling import CrowdLoss
 
 
@@ -43,8 +51,14 @@ class DropoutHeads(StandardROIHeads):
 
 
 class OwnTrainer(DefaultTrainer):
-    build_model = staticmethod(build_detector)
     build_optimizer = staticmethod(build_optimizer)
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> Any:
+        model = build_detector(cfg)
+        if cfg.MODEL.WEIGHTS:  # Detectron2's own loader knows neither hf:// nor torchvision's layer names.
+            load_weights(cfg, model, cfg.MODEL.WEIGHTS)
+        return model
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Any:
@@ -62,5 +76,11 @@ class OwnTrainer(DefaultTrainer):
 if __name__ == "__main__":
     annotations, images, *overrides = sys.argv[1:]
     register_coco_instances("people", {}, annotations, images)
-    own = ["MODEL.ROI_HEADS.NAME", "DropoutHeads", "DATASETS.TRAIN", ["people"], "DATASETS.TEST", ["people"]]
-    OwnTrainer(load_config("Demo/reploss_small.yaml", [*own, *overrides], add_own_keys)).train()
+    own = ["MODEL.ROI_HEADS.NAME", "DropoutHeads", "DATASETS.TRAIN_SUBSET", ""]
+    own += ["DATASETS.TRAIN", "['people']", "DATASETS.TEST", "['people']"]
+    config = load_config("Demo/reploss_small.yaml", [*own, *overrides], add_own_keys)
+    register_datasets(config)  # Adds the benchmarks' splits, if the config names any, and checks yours.
+    trainer = OwnTrainer(config)
+    if trainer.checkpointer.has_checkpoint():
+        trainer.resume_or_load()
+    trainer.train()

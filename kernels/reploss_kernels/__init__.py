@@ -7,6 +7,7 @@ from .nms import nms, soft_nms
 from .repulsion import RepulsionLoss, repulsion_loss
 from .roi_align import roi_align
 
+__version__ = "0.2.0"
 __all__ = [
     "CompactnessLoss",
     "Matches",

@@ -20,7 +20,7 @@ STUDY = """
 config: Demo/reploss_small.yaml
 scenes: {train: 4, test: 3}
 datasets: {test: custom_test}
-options: {SOLVER.MAX_ITER: 2}
+options: {SOLVER.MAX_ITER: 2, MODEL.DEVICE: cpu}  # A GPU does not repeat its bits.
 warm_up: {}
 arms:
   baseline: {MODEL.REPLOSS.ALPHA: 0, MODEL.REPLOSS.BETA: 0}

@@ -73,8 +73,9 @@ from detectron2.utils import comm
 from reploss.engine.launch import launch
 groups = []
 def job():
-    groups.append(weakref.ref(comm._get_global_gloo_group()))
+    groups.extend(map(weakref.ref, (comm._get_global_gloo_group(), comm._LOCAL_PROCESS_GROUP)))
+    assert (comm.get_local_rank(), comm.get_local_size()) == (0, 1)
 launch(job, "cpu")
-print(groups[0]())
+print(groups[0]() or groups[1]())
 """
     assert finish(start_python("-c", program))[0].split()[-1] == "None"

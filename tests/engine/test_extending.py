@@ -6,10 +6,11 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog, DatasetMapper, MetadataCatalog
 from detectron2.data.datasets import register_coco_instances
-from detectron2.evaluation import DatasetEvaluator
+from detectron2.evaluation import COCOEvaluator, DatasetEvaluator
 
 from reploss.datasets import read_citypersons
 from reploss.engine import Trainer, load_config, register_datasets, score_checkpoint, train_detector
+from reploss.errors import UserError
 from reploss.inference import Predictor
 from tests.conftest import ROOT
 from tests.engine.commands import DEMO, SHORT, finish, refusal, reploss, result, start_python, train_words
@@ -41,7 +42,7 @@ def coco(many_scenes, tmp_path):
 @pytest.fixture
 def own_data(coco):
     register_coco_instances("own_val", {}, *coco)
-    yield {"DATASETS.TRAIN": ("own_val",), "DATASETS.TEST": ("own_val",)}
+    yield {"DATASETS.TRAIN": ("own_val",), "DATASETS.TEST": ("own_val",), "DATASETS.TRAIN_SUBSET": ""}
     DatasetCatalog.remove("own_val")
     MetadataCatalog.remove("own_val")
 
@@ -50,11 +51,15 @@ def config(folder, options):
     return load_config(DEMO, as_words(SHORT | {"OUTPUT_DIR": str(folder)} | options))
 
 
-def test_the_recipe_for_ones_own_detectron2_code_trains_and_scores(coco, tmp_path):
-    options = SHORT | {"OUTPUT_DIR": tmp_path, "MODEL.DROPOUT": 0.2}
+def test_the_recipe_for_ones_own_detectron2_code_trains_and_scores(coco, trained, tmp_path):
+    options = SHORT | {
+        "OUTPUT_DIR": tmp_path,
+        "MODEL.WEIGHTS": trained / "model_final.pth",
+        "MODEL.DROPOUT": 0.2,
+    }
     finish(start_python(ROOT / "docs/examples/own_detectron2.py", *coco, *as_words(options)))
     assert logged(tmp_path)[0]["loss_rep_box"] > 0
-    assert json.loads((tmp_path / "scores.json").read_text())["images"] == 30
+    assert json.loads((tmp_path / "scores.json").read_text())["subsets"]["all"]["ap"] > 30
 
 
 def test_a_data_set_that_a_user_registered_scores_as_its_file_does(coco, own_data, trained, tmp_path, capsys):
@@ -133,3 +138,46 @@ def test_the_configs_root_comes_before_the_environments(scenes, tmp_path, use_da
     use_data(tmp_path / "nowhere")
     train_detector(config(tmp_path, {"DATASETS.ROOT": str(scenes)}))
     assert result(tmp_path)["images"] == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"MODEL.ROI_HEADS.NUM_CLASSES": 2}, "NUM_CLASSES is 2; set it to 1$"),
+        ({"DATASETS.TRAIN_SUBSET": "height=50:"}, "TRAIN_SUBSET does nothing on own_val"),
+        ({"DATASETS.CLASSES": ("person",)}, "CLASSES does nothing on own_val"),
+    ],
+)
+def test_options_that_do_not_fit_a_users_data_set_are_refused(options, message, own_data):
+    with pytest.raises(UserError, match=message):
+        register_datasets(config("unused", own_data | options))
+
+
+def test_a_users_data_set_keeps_one_of_our_names():
+    records = [{"annotations": [{"category_id": 1}]}]
+    DatasetCatalog.register("inria_train", lambda: records)
+    try:
+        with pytest.raises(UserError, match="category_id of 1, but they count from 0"):
+            register_datasets(config("unused", {}), ("inria_train",))
+        assert DatasetCatalog.get("inria_train") is records
+    finally:
+        DatasetCatalog.remove("inria_train")
+
+
+def test_the_manuals_subclass_scores_our_data_by_cocos_rules_in_a_folder_of_its_own(tmp_path):
+    class OwnTrainer(Trainer):
+        @classmethod
+        def build_evaluator(cls, cfg, dataset_name, folder):
+            return COCOEvaluator(dataset_name, output_dir=str(folder))
+
+    cfg = config(tmp_path, {})
+    assert train_detector(cfg, trainer=OwnTrainer)["citypersons_val"]["bbox"]["AP"] >= 0
+    score_checkpoint(cfg, tmp_path / "model_final.pth")
+    assert len(list(tmp_path.glob("inference/*/citypersons_val"))) == 2
+
+
+def test_scores_that_are_nan_flat_or_words_neither_crash_nor_freeze_the_best(tmp_path, monkeypatch):
+    scores = iter([{"bbox": {"AP": float("nan")}}, {"count": 3.0, "note": "none"}, {"AP": 30.0}])
+    monkeypatch.setattr(Trainer, "_score_on", lambda *_: next(scores))
+    train_detector(config(tmp_path, {"TEST.EVAL_PERIOD": 1, "SOLVER.MAX_ITER": 3}))
+    assert checkpoint(tmp_path, "model_best.pth")["validation_error"] == 70

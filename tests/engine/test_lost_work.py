@@ -103,7 +103,12 @@ def test_running_out_of_memory_says_what_to_lower(fail, message, tmp_path, capsy
 
 @pytest.mark.parametrize(
     ("number", "processes", "whole_group"),
-    [(signal.SIGTERM, 1, True), (signal.SIGTERM, 2, False), (signal.SIGINT, 2, True)],
+    [
+        (signal.SIGHUP, 1, False),
+        (signal.SIGTERM, 1, True),
+        (signal.SIGTERM, 2, False),
+        (signal.SIGINT, 2, True),
+    ],
 )
 def test_a_signal_saves_a_checkpoint_to_resume_from(number, processes, whole_group, tmp_path):
     options = NO_TEST | {"SOLVER.MAX_ITER": 5000, "DATALOADER.NUM_WORKERS": 1, "INPUT.MIN_SIZE_TRAIN": (64,)}
@@ -189,3 +194,25 @@ def test_after_a_change_of_settings_the_best_is_scored_again(
     train(tmp_path, {"SOLVER.MAX_ITER": 2, "TEST.EVAL_PERIOD": 1} | change, ["--resume"])
     kept = checkpoint(tmp_path, "model_best.pth")
     assert (kept["iteration"], kept["validation_error"]) == (best, error)
+
+
+def test_a_signal_while_an_image_is_read_does_not_blame_the_image(tmp_path, capsys, monkeypatch):
+    score = Trainer.score
+
+    def stopped(_, *arguments):
+        monkeypatch.setattr(Image, "open", lambda *_: signal.raise_signal(signal.SIGTERM))
+        return score(*arguments)
+
+    monkeypatch.setattr(Trainer, "score", stopped)
+    assert refusal(capsys, "train", *train_words(tmp_path)).startswith("reploss: stopped by SIGTERM")
+
+
+def test_a_config_written_by_hand_and_checkpoints_after_the_resumed_one_are_kept(tmp_path):
+    (tmp_path / "config.yaml").write_text("# Mine.")
+    options = NO_TEST | {"SOLVER.MAX_ITER": 3, "SOLVER.CHECKPOINT_PERIOD": 1}
+    train(tmp_path, options)
+    assert (tmp_path / "config_until_0.yaml").read_text() == "# Mine."
+    later = {name: (tmp_path / name).read_bytes() for name in ("model_0000001.pth", "model_final.pth")}
+    (tmp_path / "last_checkpoint").write_text("model_0000000.pth")
+    train(tmp_path, options, ["--resume"])
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("superseded_1/*")} == later

@@ -1,6 +1,7 @@
 """An option that is on either acts or is refused, judged on the built model."""
 
 import pytest
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 
 from reploss.engine import build_detector
@@ -93,3 +94,12 @@ def test_a_pyramid_may_end_before_res5():
     )
     assert model.backbone(model.preprocess_image(inputs).tensor)["p5"].shape[-2:] == (4, 6)
     assert sum(make.run(model, inputs).values()).isfinite()
+
+
+def test_a_subclass_whose_forward_box_would_never_run_is_refused():
+    class OldHook(RepLossROIHeads):
+        def _forward_box(self, features, proposals):
+            return super()._forward_box(features, proposals)
+
+    with pytest.raises(UserError, match="replace box_losses and candidates"):
+        OldHook(make.config(), {"p3": ShapeSpec(channels=8, stride=8)})

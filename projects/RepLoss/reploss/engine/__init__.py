@@ -6,6 +6,7 @@ from reploss.engine.evaluator import CrowdEvaluator
 from reploss.engine.launch import launch
 from reploss.engine.models import build_detector
 from reploss.engine.training import Trainer, build_optimizer, score_checkpoint, train_detector
+from reploss.engine.weights import load_weights
 
 __all__ = [
     "CrowdEvaluator",
@@ -16,6 +17,7 @@ __all__ = [
     "build_optimizer",
     "launch",
     "load_config",
+    "load_weights",
     "register_datasets",
     "score_checkpoint",
     "train_detector",

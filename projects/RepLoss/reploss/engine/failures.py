@@ -34,6 +34,11 @@ def explain(error: BaseException, less_memory: str) -> UserError | None:
         isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
     ):
         return UserError(f"out of memory; {less_memory}")
+    if isinstance(error, RuntimeError) and "Expected to have finished reduction" in str(error):
+        return UserError(
+            "a layer of the model gets no gradient, which several processes cannot train with; "
+            "look for a pyramid level that no IN_FEATURES names"
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return UserError(
             f"cannot write: {error.strerror}. Earlier checkpoints are whole; make room, then --resume"

@@ -16,7 +16,7 @@ import torch
 from detectron2.utils import comm
 from torch import distributed, multiprocessing
 
-from reploss.engine.signals import StoppedError, on_stop_signals, stop_now
+from reploss.engine.signals import StoppedError, on_stop_signals, stopping_at_once
 from reploss.errors import UserError
 
 Job = Callable[[], object]
@@ -92,7 +92,7 @@ def _worker(
 ) -> None:
     torch.set_num_threads(threads)
     try:
-        with on_stop_signals(stop_now):
+        with stopping_at_once():
             _join(job, device, url, local_rank, first_rank + local_rank, world_size)
     except UserError as error:
         errors.put(error)
@@ -113,7 +113,14 @@ def _join(job: Job, device: str, url: str, local_rank: int, rank: int, world_siz
             )
         torch.cuda.set_device(local_rank)
     distributed.init_process_group("nccl" if on_gpu else "gloo", url, world_size=world_size, rank=rank)
+    # Detectron2's `get_local_rank` needs this group, and 0.6 has no function that makes it.
+    first_ranks = comm.all_gather(rank - local_rank)
+    machines = [
+        [each for each, own in enumerate(first_ranks) if own == first] for first in sorted({*first_ranks})
+    ]
+    comm._LOCAL_PROCESS_GROUP = distributed.new_subgroups_by_enumeration(machines)[0]
     job()
+    comm._LOCAL_PROCESS_GROUP = None
     distributed.destroy_process_group()
     # Gloo's threads live as long as anything holds the group, and can abort the interpreter as it exits.
     gc.collect()

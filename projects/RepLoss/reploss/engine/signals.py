@@ -1,4 +1,4 @@
-"""Lets a run finish its step and save before SIGTERM or Ctrl-C ends it."""
+"""Lets a run finish its step and save before SIGTERM, a hang-up or Ctrl-C ends it."""
 
 import os
 import signal
@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from reploss.errors import UserError
+
+_STOPPING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGINT", "SIGHUP")]
 
 
 class StoppedError(UserError):
@@ -34,7 +36,7 @@ def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
         if os.getpid() == owner:  # A forked worker inherits this function.
             handler(number)
 
-    numbers = [each for each in (signal.SIGTERM, signal.SIGINT) if signal.getsignal(each) != signal.SIG_IGN]
+    numbers = [each for each in _STOPPING if signal.getsignal(each) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, handle) for number in numbers if is_main}
     try:
         yield
@@ -43,5 +45,19 @@ def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
             signal.signal(number, previous)
 
 
-def stop_now(number: int) -> None:
-    raise StoppedError(number)
+class _Interrupt(BaseException):
+    """It passes code that catches errors, such as an image's reader."""
+
+
+@contextmanager
+def stopping_at_once() -> Iterator[None]:
+    """A signal raises `StoppedError`."""
+
+    def interrupt(number: int) -> None:
+        raise _Interrupt(number)
+
+    try:
+        with on_stop_signals(interrupt):
+            yield
+    except _Interrupt as stop:
+        raise StoppedError(*stop.args) from None

@@ -56,7 +56,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 def load_weights(
-    cfg: CfgNode, model: nn.Module, source: str, *, whole: bool, trust_pickle: bool = False
+    cfg: CfgNode, model: nn.Module, source: str, *, whole: bool = False, trust_pickle: bool = False
 ) -> dict[str, Any]:
     """Loads a checkpoint or ImageNet weights into `model`, and returns whatever else the file holds.
 

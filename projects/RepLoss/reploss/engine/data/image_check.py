@@ -58,7 +58,7 @@ def _is_plainly_sound(record: dict[str, Any]) -> bool:
         size = record.get("width", image.width), record.get("height", image.height)
         if image.size != size or image.mode not in ("RGB", "L"):
             return False
-        if image.format == "PNG" and "exif" not in image.info:
+        if image.format == "PNG" and "exif" not in image.info and ";16" not in str(image.tile):
             image.verify()
             return True
         if image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:

@@ -29,20 +29,48 @@ def register_datasets(cfg: CfgNode, names: tuple[str, ...] | None = None) -> Non
     ours = split_readers(cfg)
     expected, first = value_of(cfg, classes_key(cfg)), None
     for name in dict.fromkeys(names):
-        if name in ours or name not in DatasetCatalog:
+        if name not in DatasetCatalog or (name in ours and _is_replaceable(name)):
             _register(cfg, name, read_split(cfg, name))
+        else:
+            _check_users_own(cfg, name, expected)
         classes = MetadataCatalog.get(name).get("thing_classes")
         if classes is None:
             continue
         first = first or classes
         if len(classes) != expected:
+            choice = (
+                ", or choose with DATASETS.CLASSES" if MetadataCatalog.get(name).get("crowd_split") else ""
+            )
             raise UserError(
                 f"{name} has the classes {', '.join(classes)}, but {classes_key(cfg)} is "
-                f"{expected}; set it to {len(classes)}, or choose with DATASETS.CLASSES"
+                f"{expected}; set it to {len(classes)}{choice}"
             )
         if len(classes) > 1 and classes != first:
             raise UserError(
                 f"{name} has the classes {classes}, but {names[0]} has {first}; make them the same"
+            )
+
+
+def _is_replaceable(name: str) -> bool:
+    """Registered by an earlier call, or one of the VOC splits that Detectron2 registers by itself."""
+    metadata = MetadataCatalog.get(name)
+    return bool(metadata.get("crowd_split")) or metadata.get("evaluator_type") == "pascal_voc"
+
+
+def _check_users_own(cfg: CfgNode, name: str, num_classes: int) -> None:
+    records = DatasetCatalog.get(name)  # A COCO data set names its classes only once it is loaded.
+    for option in ("CLASSES", "TRAIN_SUBSET") if name in cfg.DATASETS.TRAIN else ("CLASSES",):
+        if cfg.DATASETS[option]:
+            raise UserError(
+                f"DATASETS.{option} does nothing on {name}, which other code registered; leave it empty, "
+                "or name the files in DATASETS.CUSTOM"
+            )
+    if MetadataCatalog.get(name).get("thing_classes") is None:
+        labels = (each.get("category_id", 0) for record in records for each in record.get("annotations", ()))
+        if (highest := max(labels, default=0)) >= num_classes:
+            raise UserError(
+                f"{name} has a category_id of {highest}, but they count from 0 and {classes_key(cfg)} is "
+                f"{num_classes}"
             )
 
 

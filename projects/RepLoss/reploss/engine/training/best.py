@@ -16,13 +16,13 @@ from reploss.engine.weights import read_checkpoint
 logger = logging.getLogger(__name__)
 
 
-def validation_error(results: Mapping[str, Mapping[str, float]]) -> float | None:
-    """By the first subset, or task, that has a score: its MR-2, or else 100 - AP."""
-    for scores in results.values():
-        if "mr" in scores:
-            return scores["mr"]
-        if (ap := scores.get("ap", scores.get("AP"))) is not None:
-            return 100 - float(ap)
+def validation_error(results: Mapping[str, Any]) -> float | None:
+    """By the first subset, or task, that has a score: its MR-2, or else 100 - AP. COCO's may be NaN."""
+    for scores in (results, *results.values()):
+        if isinstance(scores, Mapping):
+            error = scores.get("mr", 100 - scores.get("ap", scores.get("AP", math.nan)))
+            if math.isfinite(error):
+                return float(error)
     return None
 
 

@@ -5,13 +5,15 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
+from reploss.engine.weights import read_checkpoint
 from reploss.errors import UserError
 from reploss.files import atomic_path, read_text, write_atomically
 
@@ -44,6 +46,21 @@ def keep_copy(path: Path, name: str) -> None:
     if path.exists() and not path.with_name(name).exists():
         with atomic_path(path.with_name(name)) as temporary:
             shutil.copyfile(path, temporary)
+
+
+def set_aside_later(resumed: Path, steps: int) -> None:
+    """A run that goes back to an earlier checkpoint would write over those that came after it."""
+    folder = resumed.parent
+    later = [path for path in folder.glob("model_[0-9]*.pth") if path.name >= numbered_name(steps)]
+    if resumed.name != FINAL and (folder / FINAL).exists():
+        later.append(folder / FINAL)
+        with suppress(UserError):
+            if (folder / numbered_name(read_checkpoint(folder / FINAL)["iteration"])).exists():
+                later.pop()  # An earlier resume has kept its copy.
+    aside = next(path for number in count(1) if not (path := folder / f"superseded_{number}").exists())
+    for path in set(later) - {resumed}:
+        aside.mkdir(exist_ok=True)
+        logger.info("Moved %s to %s", path.name, path.rename(aside / path.name).parent)
 
 
 def mark_last(checkpoint: Path) -> None:

@@ -9,7 +9,9 @@ import math
 import signal
 import time
 from collections.abc import Iterable, Iterator
+from numbers import Real
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog, build_detection_test_loader, build_detection_train_loader
 from detectron2.engine import TrainerBase, hooks
 from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
+from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
@@ -25,11 +28,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from reploss.engine.config_checks import building, value_of
 from reploss.engine.data import CrowdMapper
+from reploss.engine.data.image_check import check_images
 from reploss.engine.data.registration import category_ids_of, is_validation
 from reploss.engine.evaluator import CrowdEvaluator
 from reploss.engine.failures import LESS_FOR_DETECTING, LESS_FOR_TRAINING, explain, explained_failures
 from reploss.engine.precision import half_type
-from reploss.engine.signals import StoppedError, on_stop_signals, stop_now
+from reploss.engine.signals import StoppedError, on_stop_signals, stopping_at_once
 from reploss.engine.training.best import BestCheckpoint, validation_error
 from reploss.engine.training.checkpoints import BEST, FINAL, mark_last, numbered_name, save_checkpoint
 from reploss.engine.training.optimizer import build_optimizer
@@ -68,8 +72,8 @@ class Trainer(TrainerBase):
         return build_detection_test_loader(cfg, dataset_name, mapper=CrowdMapper(cfg, is_train=False))
 
     @classmethod
-    def build_evaluator(cls, cfg: CfgNode, dataset_name: str, folder: Path | None) -> DatasetEvaluator:
-        """`folder` is for its files, if any are wanted."""
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str, folder: Path) -> DatasetEvaluator:
+        """`folder` is for its files."""
         return CrowdEvaluator(cfg, dataset_name, folder)
 
     @classmethod
@@ -77,19 +81,24 @@ class Trainer(TrainerBase):
         return build_optimizer(cfg, model)
 
     @classmethod
+    def check_data(cls, dataset_names: Iterable[str]) -> None:
+        """Runs before any work. Replace it along with a loader that reads something other than pictures."""
+        check_images(dataset_names)
+
+    @classmethod
     def score(cls, cfg: CfgNode, model: nn.Module, checkpoint: Path) -> Results:
         """Scores the model, which has this checkpoint's weights, and saves the results under its name."""
         results = {}
         for name in cfg.DATASETS.TEST:
-            folder = ScoreFolder(cfg, checkpoint, name)
+            folder = ScoreFolder(cfg, checkpoint, name, cls)
             results[name] = cls._score_on(cfg, model, name, folder.path)
             folder.sign()
         return results
 
     @classmethod
     def _score_on(cls, cfg: CfgNode, model: nn.Module, name: str, folder: Path | None = None) -> Any:
-        with explained_failures(LESS_FOR_DETECTING):
-            evaluator = cls.build_evaluator(cfg, name, folder)
+        with explained_failures(LESS_FOR_DETECTING), TemporaryDirectory() as scratch:
+            evaluator = cls.build_evaluator(cfg, name, folder or Path(scratch))
             return inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
 
     def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
@@ -100,10 +109,10 @@ class Trainer(TrainerBase):
         self.results: Results = {}
         self._steps_done = self._steps_saved = 0
         self._signals: list[int] = []
-        for name in cfg.DATASETS.TEST:
-            self.build_evaluator(
-                cfg, name, None
-            )  # A wrong subset must show now, not after a day of training.
+        # A wrong subset must show now, not after a day of training.
+        with TemporaryDirectory() as scratch:
+            for name in cfg.DATASETS.TEST:
+                self.build_evaluator(cfg, name, Path(scratch))
         self.validation = next((name for name in cfg.DATASETS.TEST if is_validation(name)), None)
 
         with building("SOLVER"):
@@ -232,14 +241,13 @@ class Trainer(TrainerBase):
         if evaluates or steps % self.cfg.SOLVER.CHECKPOINT_PERIOD == 0:
             self._save_everywhere()
         if evaluates:
-            with on_stop_signals(stop_now):
+            with stopping_at_once():
                 if signals := max(comm.all_gather(self._signals)):
-                    stop_now(signals[0])
+                    raise StoppedError(signals[0])
                 self._evaluate()
-            for name, subsets in self.results.items():
-                for subset, scores in subsets.items():
-                    for metric, score in scores.items():
-                        self.storage.put_scalar(f"{name}/{subset}/{metric}", score, smoothing_hint=False)
+            for name, score in flatten_results_dict(self.results).items():
+                if isinstance(score, Real):
+                    self.storage.put_scalar(name, score, smoothing_hint=False)
 
     def _evaluate(self) -> None:
         self._share_statistics()
@@ -247,7 +255,7 @@ class Trainer(TrainerBase):
         if (name := self.validation) and self.cfg.TEST.EVAL_PERIOD > 0:
             best = BestCheckpoint(
                 self.folder / BEST,
-                scoring_settings(self.cfg, name),
+                scoring_settings(self.cfg, name, type(self)),
                 lambda model: validation_error(self._score_on(self.cfg, model, name)),
             )
             best.offer(self.model, self._weights(), validation_error(self.results[name]))

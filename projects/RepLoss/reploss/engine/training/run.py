@@ -13,11 +13,16 @@ from detectron2.utils.env import seed_all_rng
 from reploss.engine.config import SAVED_CONFIG, save_config
 from reploss.engine.config_checks import check_backend
 from reploss.engine.data import register_datasets
-from reploss.engine.data.image_check import check_images
 from reploss.engine.failures import LESS_FOR_DETECTING, explained_failures
 from reploss.engine.logs import log_file
 from reploss.engine.models import build_detector, check_classes
-from reploss.engine.training.checkpoints import claim_folder, keep_copy, last_checkpoint, numbered_name
+from reploss.engine.training.checkpoints import (
+    claim_folder,
+    keep_copy,
+    last_checkpoint,
+    numbered_name,
+    set_aside_later,
+)
 from reploss.engine.training.loop import Results, Trainer
 from reploss.engine.training.scores import rename_scores
 from reploss.engine.weights import load_weights, local_path
@@ -48,7 +53,7 @@ def score_checkpoint(
         content = load_weights(cfg, model, source, whole=True, trust_pickle=trust_pickle)
         register_datasets(cfg, cfg.DATASETS.TEST)
         check_classes(content.get("class_names"), cfg.DATASETS.TEST[0])
-        check_images(cfg.DATASETS.TEST)
+        trainer.check_data(cfg.DATASETS.TEST)
         with log_file(Path(cfg.OUTPUT_DIR)):
             logger.info("Scoring %s on %s", source, cfg.MODEL.DEVICE)
             return trainer.score(cfg, model, local_path(source))
@@ -99,11 +104,12 @@ def _prepare(cfg: CfgNode, checkpoint: Path | None, trust_pickle: bool, trainer:
     loop = trainer(cfg, model)
     if checkpoint:
         loop.resume(checkpoint)
-    check_images((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST))
+    trainer.check_data((*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST))
     if comm.is_main_process() and loop.start_iter < loop.max_iter:
+        # Training replaces the config, and in the end a finished run's model_final.pth.
+        keep_copy(loop.folder / SAVED_CONFIG, f"config_until_{loop.start_iter}.yaml")
         if checkpoint:
-            # Training on replaces the config, and in the end a finished run's model_final.pth.
-            keep_copy(loop.folder / SAVED_CONFIG, f"config_until_{loop.start_iter}.yaml")
+            set_aside_later(checkpoint, loop.start_iter)
             numbered = numbered_name(loop.start_iter - 1)
             keep_copy(checkpoint, numbered)
             rename_scores(loop.folder, checkpoint.stem, Path(numbered).stem)

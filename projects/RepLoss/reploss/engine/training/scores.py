@@ -18,7 +18,8 @@ from reploss.files import read_text, write_atomically
 
 # Every other key, a user's own among them, may change a score.
 _NO_EFFECT = re.compile(
-    r"(SOLVER|DATALOADER|MODEL\.REPLOSS|INPUT\.CROP|DATASETS(?!\.CLASSES))\..*|.*_(TRAIN|PERIOD|WEIGHT)"
+    r"(SOLVER|DATALOADER|MODEL\.REPLOSS|INPUT\.CROP|DATASETS(?!\.CLASSES))\..*"
+    r"|(INPUT|MODEL\.RPN)\..*_TRAIN|MODEL\.ORCNN\..*_WEIGHT|TEST\.EVAL_PERIOD|VIS_PERIOD"
     r"|OUTPUT_DIR|SEED|CUDNN_BENCHMARK|MODEL\.WEIGHTS|INPUT\.RANDOM_FLIP|TEST\.EXPECTED_RESULTS"
 )
 
@@ -27,7 +28,7 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
-def scoring_settings(cfg: CfgNode, dataset_name: str) -> dict[str, Any]:
+def scoring_settings(cfg: CfgNode, dataset_name: str, trainer: type) -> dict[str, Any]:
     """All but the weights that a score on this data set depends on. Detectron2's defaults are left out."""
     defaults = _plain(dict(flatten(get_cfg())))
     settings = _plain({key: value for key, value in flatten(cfg) if not _NO_EFFECT.fullmatch(key)})
@@ -35,6 +36,7 @@ def scoring_settings(cfg: CfgNode, dataset_name: str) -> dict[str, Any]:
     with suppress(UserError):  # A user's own evaluator may take records that ours cannot.
         dataset |= split_of(dataset_name).identity()
     return {
+        "trainer": trainer.__qualname__,
         "dataset": dataset,
         "config": {key: value for key, value in settings.items() if (key, value) not in defaults.items()},
     }
@@ -46,15 +48,18 @@ class ScoreFolder:
     Where other results have the checkpoint's name, a digest is added to it. All processes make one.
     """
 
-    def __init__(self, cfg: CfgNode, checkpoint: Path, dataset_name: str) -> None:
-        chosen = self._choose(cfg, checkpoint.resolve(), dataset_name) if comm.is_main_process() else None
+    def __init__(self, cfg: CfgNode, checkpoint: Path, dataset_name: str, trainer: type) -> None:
+        is_first = comm.is_main_process()
+        chosen = self._choose(cfg, checkpoint.resolve(), dataset_name, trainer) if is_first else None
         self.path, self.made_by = comm.all_gather(chosen)[0]
 
     @staticmethod
-    def _choose(cfg: CfgNode, checkpoint: Path, dataset_name: str) -> tuple[Path, dict[str, Any]]:
+    def _choose(
+        cfg: CfgNode, checkpoint: Path, dataset_name: str, trainer: type
+    ) -> tuple[Path, dict[str, Any]]:
         with checkpoint.open("rb") as file:
             identity = {"checkpoint_sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-        identity |= scoring_settings(cfg, dataset_name)
+        identity |= scoring_settings(cfg, dataset_name, trainer)
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
         run = Path(cfg.OUTPUT_DIR)

@@ -52,6 +52,11 @@ class CrowdROIHeads(StandardROIHeads):
         if self.train_on_pred_boxes and self.mask_on:
             raise UserError("MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES is not supported; set it to False")
         specialise(self, {ROIPooler: PyramidPooler})
+        if not type(self)._forward_box.__module__.startswith("detectron2."):
+            raise UserError(
+                f"{type(self).__name__} replaces _forward_box, which this head never calls; "
+                "replace box_losses and candidates instead"
+            )
         self.crowd_loss = crowd_loss
         self.suppression = suppression
         self.clip_boxes = clip_boxes
