@@ -75,7 +75,7 @@ def test_each_cascade_stage_repels_in_step_with_its_own_box_loss():
 @pytest.mark.parametrize(
     ("options", "strength"),
     [
-        ({}, 0.1),
+        ({"MODEL.RETINANET.BBOX_REG_WEIGHTS": (1.0, 1.0, 1.0, 1.0)}, 0.1),
         ({"MODEL.RETINANET.BBOX_REG_WEIGHTS": (10.0, 10.0, 5.0, 5.0)}, 1),
         ({"MODEL.RETINANET.BBOX_REG_LOSS_TYPE": "giou"}, 0.2),
     ],

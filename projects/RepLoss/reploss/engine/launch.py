@@ -114,7 +114,8 @@ def _join(job: Job, device: str, url: str, local_rank: int, rank: int, world_siz
         torch.cuda.set_device(local_rank)
     distributed.init_process_group("nccl" if on_gpu else "gloo", url, world_size=world_size, rank=rank)
     # Detectron2's `get_local_rank` needs this group, and 0.6 has no function that makes it.
-    first_ranks = comm.all_gather(rank - local_rank)
+    first_ranks = [0] * world_size
+    distributed.all_gather_object(first_ranks, rank - local_rank)
     machines = [
         [each for each, own in enumerate(first_ranks) if own == first] for first in sorted({*first_ranks})
     ]

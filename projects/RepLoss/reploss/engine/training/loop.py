@@ -4,11 +4,13 @@ It builds on `TrainerBase`, because Detectron2 0.6's `DefaultTrainer` needs CUDA
 mixed precision, and leaves the optimizer out of its checkpoints.
 """
 
+import atexit
 import logging
 import math
 import signal
 import time
 from collections.abc import Iterable, Iterator
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,6 +58,14 @@ _TERMS = {
 }
 
 
+@cache
+def _scratch_folder() -> Path:
+    """For files that nobody wants. It lasts, as `COCOEvaluator` goes on reading one from its first folder."""
+    folder = TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
+
+
 class Trainer(TrainerBase):
     """Trains `model` on `DATASETS.TRAIN`, in `OUTPUT_DIR`, and scores it on `DATASETS.TEST`.
 
@@ -97,8 +107,8 @@ class Trainer(TrainerBase):
 
     @classmethod
     def _score_on(cls, cfg: CfgNode, model: nn.Module, name: str, folder: Path | None = None) -> Any:
-        with explained_failures(LESS_FOR_DETECTING), TemporaryDirectory() as scratch:
-            evaluator = cls.build_evaluator(cfg, name, folder or Path(scratch))
+        with explained_failures(LESS_FOR_DETECTING):
+            evaluator = cls.build_evaluator(cfg, name, folder or _scratch_folder())
             return inference_on_dataset(model, cls.build_test_loader(cfg, name), evaluator)
 
     def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
@@ -110,9 +120,8 @@ class Trainer(TrainerBase):
         self._steps_done = self._steps_saved = 0
         self._signals: list[int] = []
         # A wrong subset must show now, not after a day of training.
-        with TemporaryDirectory() as scratch:
-            for name in cfg.DATASETS.TEST:
-                self.build_evaluator(cfg, name, Path(scratch))
+        for name in cfg.DATASETS.TEST:
+            self.build_evaluator(cfg, name, _scratch_folder())
         self.validation = next((name for name in cfg.DATASETS.TEST if is_validation(name)), None)
 
         with building("SOLVER"):
