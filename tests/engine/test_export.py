@@ -45,7 +45,7 @@ def assert_gives_the_predictors_boxes(path, predictor, street):
 @pytest.mark.parametrize("head", ["reploss", "cascade", "retinanet"])
 def test_each_head_gives_the_predictors_boxes_at_any_size(trained, street, tmp_path, head):
     checkpoint, out = with_head(trained, head), tmp_path / "model.onnx"
-    assert reploss("export", checkpoint, "--out", out) == 0
+    assert reploss("export", checkpoint, "--out", out, "--set", "TEST.DTYPE", "bfloat16") == 0
     assert_gives_the_predictors_boxes(out, on_cpu(checkpoint), street)
     session = onnxruntime.InferenceSession(out)
     assert [(each.name, each.type, each.shape) for each in session.get_inputs() + session.get_outputs()] == [

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from reploss.inference import predict_files
-from reploss.integrations.pyav import TICK, VideoReader, writing_video
+from reploss.integrations.pyav import TICK, reading_video, writing_video
 from tests.engine.commands import ON_CPU, refusal, reploss
 from tests.engine.predicting import on_cpu, signalled
 
@@ -54,7 +54,7 @@ def film(path, frames, milliseconds=None, turn=None, lossy=False, sound=0, pixel
 
 
 def watch(path):
-    with VideoReader(path) as reader:
+    with reading_video(path) as reader:
         showings, pictures = zip(*reader, strict=True)
     return showings, np.array(pictures), reader.damage
 
@@ -111,7 +111,7 @@ def test_odd_sizes_uneven_times_colours_and_pixel_shape_survive(tmp_path):
     times = [0, 33, 50, 700, 733, 2000]
     plain = [np.full((47, 65, 3), (200, 30 * at, 40), np.uint8) for at in range(len(times))]
     source = film(tmp_path / "odd.mkv", plain, [time + 5000 for time in times], pixel_shape=2)
-    with VideoReader(source) as reader, writing_video(tmp_path / "copy.mp4", reader.rate) as writer:
+    with reading_video(source) as reader, writing_video(tmp_path / "copy.mp4", reader.rate) as writer:
         for frame in reader:
             writer.add(*frame)
     showings, pictures, damage = watch(tmp_path / "copy.mp4")
@@ -130,7 +130,7 @@ def test_a_whole_file_is_not_taken_for_a_cut_one(frames, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
-def test_a_cut_off_file_gives_its_frames_and_is_named(checkpoint, frames, tmp_path, capsys, suffix):
+def test_a_cut_off_file_gives_its_frames_and_is_named(checkpoint, frames, tmp_path, capsys, caplog, suffix):
     whole = film(
         tmp_path / f"whole.{suffix}", frames, **{"movflags": "+faststart"} if suffix == "mp4" else {}
     )
@@ -140,6 +140,7 @@ def test_a_cut_off_file_gives_its_frames_and_is_named(checkpoint, frames, tmp_pa
     assert reploss("predict", checkpoint, tmp_path, "--out", out, *ON_CPU) == 2
     cut, empty, summary = capsys.readouterr().err.splitlines()
     assert "cut off" in cut and "empty.mp4" in empty and "2 of 3 files" in summary
+    assert "libav" not in caplog.text
     kept, expected = rows_of(out / "mot/cut.txt"), rows_of(out / "mot/whole.txt")
     assert np.array_equal(kept[kept[:, 0] <= 3], expected[expected[:, 0] <= 3])
     assert len(watch(out / "videos/cut.mp4")[0]) == kept[-1, 0] < 6
@@ -170,6 +171,12 @@ def test_frames_are_not_held(checkpoint, frames, tmp_path):
     predictor.checkpoint.detect = counting
     assert predict_files(predictor, [film(tmp_path / "a.mp4", frames * 2)], tmp_path / "out").frames == 12
     assert max(most) <= 4
+
+
+def test_a_video_does_not_change_the_images_names(checkpoint, streets, frames, tmp_path):
+    video, out = film(tmp_path / "a.mp4", frames[:1]), tmp_path / "out"
+    assert reploss("predict", checkpoint, video, streets[0], "--out", out, *ON_CPU) == 0
+    assert (out / "mot/a.txt").is_file() and (out / "pictures" / streets[0].name).is_file()
 
 
 def test_a_video_is_never_drawn_over(checkpoint, frames, tmp_path, capsys):

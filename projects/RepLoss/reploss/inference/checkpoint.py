@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data.detection_utils import build_augmentation, convert_PIL_to_numpy
-from detectron2.data.transforms import AugInput, AugmentationList
+from detectron2.data.transforms import ResizeTransform
 from detectron2.structures import Instances
 from PIL import Image
 
@@ -45,7 +46,7 @@ class CheckpointDetector:
         self.class_names = self.learned_names or list(map(str, numbers))
         self.category_ids: list[int] = content.get("category_ids") or list(numbers)
         self.part_names = list(PARTS) if self.cfg.MODEL.ORCNN.PART_POOLING else []
-        self._resize = AugmentationList(build_augmentation(self.cfg, is_train=False))
+        (self._resize,) = build_augmentation(self.cfg, is_train=False)
 
     @torch.no_grad()
     def detect(self, pictures: Sequence[Image.Image]) -> list[Prediction]:
@@ -61,9 +62,15 @@ class CheckpointDetector:
 
     def prepare(self, picture: Image.Image) -> dict[str, Any]:
         """The model's input."""
-        pixels = AugInput(convert_PIL_to_numpy(picture, self.cfg.INPUT.FORMAT))
-        self._resize(pixels)
-        image = torch.from_numpy(pixels.image.transpose(2, 0, 1).copy())
+        form = self.cfg.INPUT.FORMAT
+        resizing = self._resize.get_transform(np.broadcast_to(0, (picture.height, picture.width)))
+        if form in ("RGB", "BGR") and isinstance(resizing, ResizeTransform):
+            # The same bits, without three copies of the large picture.
+            resized = picture.resize((resizing.new_w, resizing.new_h), resizing.interp)
+            pixels = convert_PIL_to_numpy(resized, form)
+        else:
+            pixels = resizing.apply_image(convert_PIL_to_numpy(picture, form))
+        image = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
         return {"image": image, "height": picture.height, "width": picture.width}
 
     @property

@@ -74,7 +74,7 @@ def export_onnx(
         )
     folder = OutputFolder(out.parent, [out.name], overwrite=overwrite)
     own_pictures = list(map(as_picture, check_on))
-    predictor = Predictor(checkpoint, config, [*overrides, "MODEL.DEVICE", "cpu"])
+    predictor = Predictor(checkpoint, config, [*overrides, "MODEL.DEVICE", "cpu", "TEST.DTYPE", "float32"])
     _require_exportable(predictor)
     outputs = {"boxes": ("count", 4), "scores": ("count",), "classes": ("count",)}
     if parts := predictor.checkpoint.part_names:

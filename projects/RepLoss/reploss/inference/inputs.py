@@ -20,11 +20,11 @@ MAX_DEPTH = 16
 
 
 def find_inputs(inputs: Sequence[PathLike], out: Path) -> tuple[dict[str, Path], dict[str, Path]]:
-    """The images and the videos, each by its path below the inputs' common folder.
+    """The images and the videos, each by its path below the common folder of its kind's inputs.
 
     Videos' names lack their suffixes, unless two would then be the same.
     """
-    paths, folders = [], []
+    found: list[tuple[Path, Path]] = []
     # Not videos/, which may well be the user's own folder.
     drawn = [(out / name).resolve() for name in (PICTURES, BEFORE_NMS)]
     for given in inputs:
@@ -33,25 +33,25 @@ def find_inputs(inputs: Sequence[PathLike], out: Path) -> tuple[dict[str, Path],
             raise UserError(f"{given}: no such image, video or folder")
         if any(map(path.resolve().is_relative_to, drawn)):
             raise UserError(f"{given} lies where the pictures are written; choose another --out")
-        folders.append(path if path.is_dir() else path.parent)
-        paths += _search(path, drawn) if path.is_dir() else [path]
-    if not paths:
+        found += [(path, each) for each in _search(path, drawn)] if path.is_dir() else [(path.parent, path)]
+    if not found:
         suffixes = ", ".join(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
         raise UserError(f"no images or videos in {', '.join(map(str, inputs))}; looked for {suffixes}")
-    common = os.path.commonpath(folders)
-    # JSON cannot hold a name that is not UTF-8.
-    named = {
+    images, videos = (
+        _named([each for each in found if each[1].name.lower().endswith(VIDEO_SUFFIXES) == is_video])
+        for is_video in (False, True)
+    )
+    by_stem = {str(PurePosixPath(name).with_suffix("")): path for name, path in videos.items()}
+    return images, by_stem if len(set(map(str.lower, by_stem))) == len(videos) else videos
+
+
+def _named(found: list[tuple[Path, Path]]) -> dict[str, Path]:
+    """From each file with the folder that was searched for it. JSON cannot hold a name that is not UTF-8."""
+    common = os.path.commonpath(list({folder for folder, _ in found})) if found else ""
+    return {
         os.fsencode(path.relative_to(common).as_posix()).decode(errors="backslashreplace"): path
-        for path in paths
+        for _, path in found
     }
-    stems = {name: str(PurePosixPath(name).with_suffix("")) for name in named if _is_video(name)}
-    are_distinct = len(set(map(str.lower, stems.values()))) == len(stems)
-    videos = {stem if are_distinct else name: named[name] for name, stem in stems.items()}
-    return {name: path for name, path in named.items() if name not in stems}, videos
-
-
-def _is_video(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def _search(folder: Path, drawn: Sequence[Path]) -> list[Path]:

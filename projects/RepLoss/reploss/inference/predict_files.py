@@ -225,11 +225,15 @@ class _Run:
             self._report(f"{path}: {damage}; saved the {frames:,} frames that could be read")
 
     def _run_video(self, path: Path, rows: Path, video: Path) -> str | None:
-        from reploss.integrations.pyav import VideoReader, writing_video
+        from reploss.integrations.pyav import reading_video, writing_video
 
         classes = self.predictor.classes
         listed = classes if len(classes) == 1 else self.predictor.people
-        with VideoReader(path) as reader, rows.open("w") as text, writing_video(video, reader.rate) as writer:
+        with (
+            reading_video(path) as reader,
+            rows.open("w") as text,
+            writing_video(video, reader.rate) as writer,
+        ):
             frames = tqdm(reader, desc=path.name, total=reader.stated_frames, unit="frame", disable=None)
             for number, (showing, picture, found) in enumerate(self.predictor.stream(frames), 1):
                 self._draw(picture, found)

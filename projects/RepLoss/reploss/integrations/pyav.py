@@ -17,7 +17,7 @@ with needs_extra("video"):
 
 TICK = Fraction(1, 90_000)
 USUAL_RATE = 25
-SHORT_BY_SECONDS = 0.5  # Headers state a length only roughly.
+SHORT_BY_SECONDS = 0.2  # Headers state a length only roughly.
 
 # By the signs of a, b, c and d in the display matrix, which takes x, y to ax + cy, bx + dy.
 _TURNS = {
@@ -39,35 +39,37 @@ class Showing(NamedTuple):
     pixel_shape: Fraction
 
 
+@contextmanager
+def reading_video(path: Path) -> Iterator["VideoReader"]:
+    level = av.logging.get_level()
+    av.logging.set_level(None)  # torchvision turns it on, and a damaged file then fills the screen.
+    try:
+        try:
+            # A playlist under a video's name must not reach the network.
+            file = av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
+        except av.FFmpegError as error:
+            raise UserError(f"{path}: not a readable video, or cut off: {error.strerror}") from None
+        with file:
+            yield VideoReader(file, path)
+    finally:
+        av.logging.set_level(level)
+
+
 class VideoReader:
-    """Gives each frame that can be decoded, upright and in RGB, as a player would. Use it in `with`.
+    """Gives each frame that can be decoded, upright and in RGB, as a player would.
 
     Attributes:
         stated_frames: how many the header promises, if it says.
         damage: after the last frame, what was wrong with the file, if anything.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.damage: str | None = None
-        try:
-            # A playlist under a video's name must not reach the network.
-            self._file = av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
-        except av.FFmpegError as error:
-            raise UserError(f"{path}: not a readable video, or cut off: {error.strerror}") from None
-        best = self._file.streams.best("video")
-        self._stream: Any = best
-        if best is None or best.codec_context is None:
-            self._file.close()
+    def __init__(self, file: Any, path: Path) -> None:
+        self.path, self._file, self._stream = path, file, file.streams.best("video")
+        if self._stream is None or self._stream.codec_context is None:
             raise UserError(f"{path}: holds no video that can be decoded")
         self.rate = _fraction(self._stream.guessed_rate, USUAL_RATE)
         self.stated_frames: int | None = self._stream.frames or None
-
-    def __enter__(self) -> "VideoReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self.damage: str | None = None
 
     def __iter__(self) -> Iterator[tuple[Showing, Image.Image]]:
         shape, usual = _fraction(self._stream.sample_aspect_ratio, 1), max(round(1 / self.rate / TICK), 1)
