@@ -1,8 +1,10 @@
 """Imports run one way, as docs/architecture.md draws them."""
 
 import ast
+import re
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -77,3 +79,15 @@ def test_inference_loads_neither_detectron2_nor_an_extra():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "reploss.inference" in loaded
     assert not {"detectron2", "av", "transformers", "onnx", "onnxruntime"} & set(loaded)
+
+
+PUBLIC = ["datasets", "metrics", "report", "inference", "inference.nms", "engine", "modeling"]
+
+
+@pytest.mark.parametrize("module", ["reploss_kernels", *(f"reploss.{name}" for name in PUBLIC)])
+def test_the_manual_lists_exactly_the_public_names(module):
+    rows = [line.split("|") for line in (ROOT / "docs/api.md").read_text().splitlines()]
+    listed = {
+        name for row in rows if row[1:2] == [f" `{module}` "] for name in re.findall(r"`(\w+)`", row[2])
+    }
+    assert listed == set(import_module(module).__all__)

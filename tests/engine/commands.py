@@ -16,8 +16,6 @@ from tests.modeling.builders import as_words
 TRAIN_NET = ROOT / "projects/RepLoss/train_net.py"
 DEMO = "Demo/reploss_small.yaml"
 SHORT = {"SOLVER.MAX_ITER": 2, "SOLVER.WARMUP_ITERS": 0, "MODEL.DEVICE": "cpu"}
-# The runs are on the CPU, and a GPU would not give their bits.
-ON_CPU = ("--set", "MODEL.DEVICE", "cpu")
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from reploss.demo.scenes import write_split
 from reploss.engine.failures import explained_failures
@@ -58,3 +59,10 @@ def _on_generated_scenes(scenes, use_data):
     use_data(scenes)
     with explained_failures(), one_thread():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _without_a_gpu(monkeypatch):
+    """These tests compare runs bit for bit, which a GPU does not repeat. The demo's test does use one."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

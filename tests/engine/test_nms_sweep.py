@@ -6,7 +6,7 @@ import pytest
 
 from reploss.inference import Predictor
 from reploss.inference.nms import Setting, sweep_checkpoints
-from tests.engine.commands import ON_CPU, refusal, reploss, result, train
+from tests.engine.commands import refusal, reploss, result, train
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def test_the_sweep_runs_each_checkpoint_once_and_equals_eval_only(trained, tmp_p
     calls, candidates = [], Predictor.candidates
     monkeypatch.setattr(Predictor, "candidates", lambda *args: calls.append(1) or candidates(*args))
     checkpoints = [tmp_path / name / "model_final.pth" for name in ("hard", "soft")]
-    assert reploss("nms-sweep", *checkpoints, "--out", tmp_path, "--thresholds", 0.3, 0.9, *ON_CPU) == 0
+    assert reploss("nms-sweep", *checkpoints, "--out", tmp_path, "--thresholds", 0.3, 0.9) == 0
     saved = json.loads((tmp_path / "nms_sweep.json").read_text())
     points = saved["points"]
     assert [saved[key] for key in ("dataset", "subset", "protocol", "iou", "low_fppi")] == [
@@ -41,7 +41,7 @@ def test_the_sweep_runs_each_checkpoint_once_and_equals_eval_only(trained, tmp_p
 
 def test_the_printed_options_apply_the_best_setting(trained):
     checkpoint = trained / "model_final.pth"
-    loose = ["MODEL.ROI_HEADS.NMS_THRESH_TEST", "0.95", *ON_CPU[1:]]
+    loose = ["MODEL.ROI_HEADS.NMS_THRESH_TEST", "0.95"]
     (run,) = sweep_checkpoints([checkpoint], thresholds=[0.5], methods=["linear"], overrides=loose).runs
     assert run.advice.best == Setting("linear", 0.5) and run.advice.change.value < 0
     words = [word for word in shlex.split(run.apply) if word != "--set"]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from reploss.outputs import RECORD
-from tests.engine.commands import ON_CPU, refusal, reploss, result
+from tests.engine.commands import refusal, reploss, result
 from tests.engine.predicting import signalled
 
 
@@ -32,10 +32,7 @@ def test_predictions_are_those_of_eval_only_with_boxes_before_nms_and_part_score
     trained_parts, street, tmp_path
 ):
     checkpoint = trained_parts / "model_final.pth"
-    assert (
-        reploss("predict", checkpoint, street, "--out", tmp_path, "--before-nms", "--part-scores", *ON_CPU)
-        == 0
-    )
+    assert reploss("predict", checkpoint, street, "--out", tmp_path, "--before-nms", "--part-scores") == 0
     found, before = (rows_of(tmp_path, street.name, file) for file in ("detections.json", "before_nms.json"))
     assert found == rows_of(checkpoint.parent / "inference/model_final/citypersons_val", 1)
     assert set(map(tuple, found)) < set(map(tuple, before))
@@ -54,7 +51,7 @@ def test_predictions_are_those_of_eval_only_with_boxes_before_nms_and_part_score
 
 def test_a_folders_predictions_can_be_scored(checkpoint, many_scenes, tmp_path, capsys):
     data = many_scenes / "citypersons"
-    assert reploss("predict", checkpoint, data / "leftImg8bit/val", "--out", tmp_path, *ON_CPU) == 0
+    assert reploss("predict", checkpoint, data / "leftImg8bit/val", "--out", tmp_path) == 0
     capsys.readouterr()
     files = ["--gt", data / "gtBboxCityPersons/val", "--dt", tmp_path / "detections.json"]
     reploss("eval", "--protocol", "citypersons", *files, "--json")
@@ -75,7 +72,7 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
     (tmp_path / "cut.png").write_bytes(street.read_bytes()[:2000])
 
     out = tmp_path / "out"
-    assert reploss("predict", checkpoint, tmp_path, "--out", out, *ON_CPU) != 0
+    assert reploss("predict", checkpoint, tmp_path, "--out", out) != 0
     skipped, summary = capsys.readouterr().err.splitlines()
     assert "cut.png" in skipped and "1 of 7 images" in summary
     assert rows_of(out, "plain.png") == rows_of(out, "turned.png") == rows_of(out, "é rgba.PNG") != []
@@ -86,12 +83,12 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
 
     assert "--overwrite" in refusal(capsys, "predict", checkpoint, tmp_path, "--out", out)
     (tmp_path / "cut.png").unlink()
-    assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite", *ON_CPU) == 0
+    assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite") == 0
     assert len(list((out / "pictures").rglob("*"))) == 6
 
 
 def test_overwrite_replaces_only_what_was_written_here(checkpoint, street, tmp_path, capsys):
-    words = ["predict", checkpoint, street, "--out", tmp_path, "--overwrite", *ON_CPU]
+    words = ["predict", checkpoint, street, "--out", tmp_path, "--overwrite"]
     assert reploss(*words, "--before-nms") == 0
     (tmp_path / "part_scores.json").write_text("mine")
     assert reploss(*words) == 0
@@ -103,7 +100,7 @@ def test_overwrite_replaces_only_what_was_written_here(checkpoint, street, tmp_p
 
 
 def test_overwrite_takes_a_folder_from_before_there_was_a_record(checkpoint, street, tmp_path, capsys):
-    words = ["predict", checkpoint, street, "--out", tmp_path, *ON_CPU]
+    words = ["predict", checkpoint, street, "--out", tmp_path]
     assert reploss(*words, "--before-nms") == 0
     (tmp_path / RECORD).unlink()
     assert "--overwrite" in refusal(capsys, *words)
@@ -116,14 +113,14 @@ def test_each_run_gets_a_new_folder_and_passes_over_earlier_drawings(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copy(street, "a.png")
-    assert reploss("predict", checkpoint, ".", *ON_CPU) == reploss("predict", checkpoint, ".", *ON_CPU) == 0
+    assert reploss("predict", checkpoint, ".") == reploss("predict", checkpoint, ".") == 0
     first, second = (tmp_path / name / "detections.json" for name in ("predictions", "predictions-2"))
     assert first.read_text() == second.read_text() != "[]"
 
 
 def test_ctrl_c_keeps_finished_images_apart_from_whole_results(checkpoint, many_scenes, tmp_path, capsys):
     streets = sorted(many_scenes.glob("*/leftImg8bit/val/*/*.png"))[:4]
-    words = ["predict", checkpoint, *streets, "--out", tmp_path, "--overwrite", *ON_CPU]
+    words = ["predict", checkpoint, *streets, "--out", tmp_path, "--overwrite"]
     with signalled(signal.SIGINT, after=2):
         assert reploss(*words) == 130
     assert "2 images" in capsys.readouterr().err and not (tmp_path / "detections.json").exists()
@@ -157,6 +154,6 @@ def test_a_search_follows_links_skips_hidden_folders_and_takes_any_name(checkpoi
         path.parent.mkdir(exist_ok=True)
         shutil.copy(street, path)
     (photos / "linked").symlink_to(tmp_path / "far")
-    assert reploss("predict", checkpoint, photos, "--out", tmp_path / "out", *ON_CPU) == 0
+    assert reploss("predict", checkpoint, photos, "--out", tmp_path / "out") == 0
     rows = json.loads((tmp_path / "out/detections.json").read_text())
     assert {row["image_id"] for row in rows} == {"caf\\xe9.png", "linked/b.png"}

@@ -11,7 +11,7 @@ from PIL import Image
 
 from reploss.inference import predict_files
 from reploss.integrations.pyav import TICK, reading_video, writing_video
-from tests.engine.commands import ON_CPU, refusal, reploss
+from tests.engine.commands import refusal, reploss
 from tests.engine.predicting import on_cpu, signalled
 
 
@@ -78,7 +78,7 @@ def test_a_videos_rows_score_as_its_frames_do(checkpoint, streets, frames, tmp_p
     film(truth / "walk.mp4", frames)
 
     out = tmp_path / "out"
-    assert reploss("predict", checkpoint, truth, "--out", out, *ON_CPU) == 0
+    assert reploss("predict", checkpoint, truth, "--out", out) == 0
     scores = []
     for detections in ("mot/walk.txt", "mot", "detections.json"):
         capsys.readouterr()
@@ -137,7 +137,7 @@ def test_a_cut_off_file_gives_its_frames_and_is_named(checkpoint, frames, tmp_pa
     (tmp_path / f"cut.{suffix}").write_bytes(whole.read_bytes()[: whole.stat().st_size * 6 // 10])
     (tmp_path / "empty.mp4").touch()
     out = tmp_path / "out"
-    assert reploss("predict", checkpoint, tmp_path, "--out", out, *ON_CPU) == 2
+    assert reploss("predict", checkpoint, tmp_path, "--out", out) == 2
     cut, empty, summary = capsys.readouterr().err.splitlines()
     assert "cut off" in cut and "empty.mp4" in empty and "2 of 3 files" in summary
     assert "libav" not in caplog.text
@@ -151,7 +151,7 @@ def test_a_cut_off_file_gives_its_frames_and_is_named(checkpoint, frames, tmp_pa
 def test_a_stopped_run_keeps_its_frames(checkpoint, frames, tmp_path, capsys, number):
     videos, out = [film(tmp_path / name, frames[:4]) for name in ("a.mp4", "a.mov")], tmp_path / "out"
     with signalled(number, after=7):
-        assert reploss("predict", checkpoint, *videos, "--out", out, *ON_CPU) == 130
+        assert reploss("predict", checkpoint, *videos, "--out", out) == 130
     assert "kept 3 frames of a.mov" in capsys.readouterr().err
     whole, kept = rows_of(out / "mot/a.mp4.txt"), rows_of(out / "unfinished/mot/a.mov.txt")
     assert np.array_equal(kept, whole[whole[:, 0] <= 3]) and not (out / "mot/a.mov.txt").exists()
@@ -175,7 +175,7 @@ def test_frames_are_not_held(checkpoint, frames, tmp_path):
 
 def test_a_video_does_not_change_the_images_names(checkpoint, streets, frames, tmp_path):
     video, out = film(tmp_path / "a.mp4", frames[:1]), tmp_path / "out"
-    assert reploss("predict", checkpoint, video, streets[0], "--out", out, *ON_CPU) == 0
+    assert reploss("predict", checkpoint, video, streets[0], "--out", out) == 0
     assert (out / "mot/a.txt").is_file() and (out / "pictures" / streets[0].name).is_file()
 
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.engine.commands import ON_CPU, reploss
+from tests.engine.commands import reploss
 from tests.engine.test_training import checkpoint
 
 
@@ -22,7 +22,7 @@ def stored(request, real_data, tmp_path):
 
 def test_a_stored_checkpoint_gives_its_detections_again(stored, tmp_path):
     images = stored / "data/citypersons/leftImg8bit/val/generated"
-    assert reploss("predict", stored / "run/model_final.pth", images, "--out", tmp_path / "out", *ON_CPU) == 0
+    assert reploss("predict", stored / "run/model_final.pth", images, "--out", tmp_path / "out") == 0
     found, expected = (
         json.loads((folder / "detections.json").read_text()) for folder in (tmp_path / "out", stored)
     )
