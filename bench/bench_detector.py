@@ -4,7 +4,10 @@ Each contender has a process of its own, and they take turns.
 """
 
 import argparse
+import os
 import sys
+import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -40,7 +43,7 @@ def contenders(work: str, case: Case, before: Path | None) -> Contenders:
     return rivals | {"ours, fp32": (case, None), "ours, bf16": (replace(case, half=True), None)}
 
 
-def compare(named: Contenders, rounds: int) -> list[dict[str, Any]]:
+def compare(named: Contenders, rounds: int, clock: Callable[[], float]) -> list[dict[str, Any]]:
     with ExitStack() as stack:
         workers, started = {}, {}
         for name, (case, checkout) in named.items():
@@ -48,15 +51,16 @@ def compare(named: Contenders, rounds: int) -> list[dict[str, Any]]:
             first = [str(checkout / part) for part in ("kernels", "projects/RepLoss")] if checkout else []
             with patch.object(sys, "path", first + sys.path):  # A new process starts with this path.
                 started[name] = workers[name].submit(Timer.prepare, case)
-            started[name].result()
+        rois = {name: each.result() for name, each in started.items()}
         turns = [
-            {name: each.submit(Timer.turn).result() for name, each in workers.items()} for _ in range(rounds)
+            {name: each.submit(Timer.turn, clock).result() for name, each in workers.items()}
+            for _ in range(rounds)
         ]
     best = {name: min(turn[name] for turn in turns) for name in named}
     rival = next(iter(best.values()))
     return [
-        {"contender": name, "RoIs": started[name].result(), "ms": 1e3 * time, "speed-up": rival / time}
-        for name, time in best.items()
+        {"contender": name, "RoIs": rois[name], "ms": 1e3 * seconds, "speed-up": rival / seconds}
+        for name, seconds in best.items()
     ]
 
 
@@ -69,14 +73,20 @@ def main(argv: list[str] | None = None) -> list[dict[str, Any]]:
     )
     parser.add_argument("--before", type=Path, help="another checkout of this project: the rival for parts")
     parser.add_argument("--rounds", type=int, default=5, help="each contender's fastest turn counts")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine: count the calling thread's CPU time"
+    )
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE", help="config keys and values")
     args = parser.parse_args(argv)
     if args.before and not (args.before / "projects/RepLoss/reploss").is_dir():
         parser.error(f"{args.before} is not a checkout of this project")
-    rows = []
+    if args.cpu_time:
+        os.environ["OMP_WAIT_POLICY"] = "passive"  # Or the wait for a thread without a core would count.
+    rows, clock = [], time.thread_time if args.cpu_time else time.perf_counter
     for work in args.work:
         case = Case(args.config_file, tuple(args.set), tuple(args.size), training=work != "inference")
-        rows += [{"work": work} | row for row in compare(contenders(work, case, args.before), args.rounds)]
+        found = compare(contenders(work, case, args.before), args.rounds, clock)
+        rows += [{"work": work} | row for row in found]
     print(", ".join(measuring.provenance("cuda" if torch.cuda.is_available() else "cpu").values()))
     print(tabulate(rows, "keys", "github", floatfmt=".2f"))
     return rows

@@ -4,7 +4,7 @@ It also runs on an older checkout of this project, so it imports only what that 
 """
 
 import random
-import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -117,17 +117,17 @@ class Timer:
         for name, module in model.named_modules():
             if name.endswith("bbox_pred") and isinstance(module, torch.nn.Linear):
                 module.register_forward_hook(lambda _, inputs, output: rois.append(len(output)))
-        with EventStorage():
+        with EventStorage(), warnings.catch_warnings(action="ignore"):
             cls.work()
         return sum(rois)
 
     @classmethod
-    def turn(cls) -> float:
+    def turn(cls, clock: Callable[[], float]) -> float:
         """Seconds a call."""
-        start, calls = time.perf_counter(), 0
+        start, calls = clock(), 0
         with EventStorage():
-            while time.perf_counter() - start < TURN_SECONDS:
+            while clock() - start < TURN_SECONDS:
                 cls.work()
                 torch.get_device_module(cls.device).synchronize()
                 calls += 1
-        return (time.perf_counter() - start) / calls
+        return (clock() - start) / calls
