@@ -6,6 +6,7 @@ from detectron2.structures import Instances, pairwise_iou
 from torch.testing import assert_close
 
 from reploss.engine.models import build_detector
+from reploss.modeling import suppression
 from reploss.modeling.suppression import Suppression
 from tests.modeling import builders as make
 from tests.modeling.builders import CROWD, NO_REPULSION
@@ -86,3 +87,13 @@ def test_the_config_chooses_soft_nms_and_the_cap():
 
     soft = {"MODEL.ROI_HEADS.NMS_METHOD": "linear"}
     assert detections(soft) > detections({}) > detections(soft | {"TEST.DETECTIONS_PER_IMAGE": 3}) == 3
+
+
+def test_a_gpus_one_call_nms_keeps_the_same_rows(monkeypatch):
+    boxes = make.jittered(CROWD).proposal_boxes.tensor - 90
+    scores = torch.rand(len(boxes), generator=torch.Generator().manual_seed(0))
+    inputs = boxes, scores, 0.5, torch.arange(len(boxes)) % 3, 12
+    expected = suppression.hard_nms(*inputs)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.delattr(suppression, "nms")
+    assert suppression.hard_nms(*inputs).equal(expected) and len(expected) == 12

@@ -60,6 +60,22 @@ def test_the_linear_layer(rows, outputs, bias):
     assert_same_both_ways(as_faster(stock, FastLinear), stock, x)
 
 
+@pytest.mark.parametrize("kind", [FoldedConv2d, FastLinear])
+@torch.no_grad()
+def test_half_weights_are_kept_only_while_they_hold(kind):
+    conv = Conv2d(4, 4, 1, norm=FrozenBatchNorm2d(4))
+    layer, x = as_faster(conv if kind is FoldedConv2d else nn.Linear(4, 4), kind).eval(), torch.randn(4, 4, 4)
+    changes = [lambda each=each: each.add_(1) for each in layer.state_dict().values()]
+    changes.append(lambda: (layer.weight.data.add_(1), layer.eval()))
+    detect = torch.autocast("cpu", torch.bfloat16)(lambda each: each(x))
+    for change in changes:
+        before = detect(layer)
+        change()
+        assert detect(layer).equal(detect(copy.deepcopy(layer).train())) and not detect(layer).equal(before)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer.ready_weights() is layer.ready_weights()
+
+
 def rpn_gradients(head, maps, share):
     generator = torch.Generator().manual_seed(0)
     outputs = [level for kind in head(maps) for level in kind]

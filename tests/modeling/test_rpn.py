@@ -157,3 +157,13 @@ def test_small_anchors_get_four_centres_in_a_cell():
     (anchors,) = build_anchor_generator(cfg, [ShapeSpec(stride=8)])([torch.empty(1, 1, 1, 1)])
     assert anchors.get_centers().tolist() == [[2, 2], [6, 2], [2, 6], [6, 6], [4, 4]]
     assert (anchors.tensor[:, 3] - anchors.tensor[:, 1]).tolist() == [40, 40, 40, 40, 100]
+
+
+def test_an_anchor_that_is_not_finite_stops_training_and_is_left_out_of_inference():
+    deltas = torch.zeros(1, len(PAIR), 4)
+    deltas[0, 0, 0] = torch.nan
+    inputs = [make.boxes(PAIR)], [torch.tensor([[2.0, 1.0]])], [deltas], [make.SIZE]
+    (found,) = rpn().eval().predict_proposals(*inputs)
+    assert found.proposal_boxes.tensor.tolist() == PAIR[1:]
+    with pytest.raises(FloatingPointError):
+        rpn().predict_proposals(*inputs)

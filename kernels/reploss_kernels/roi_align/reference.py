@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..modes import is_transformed, reading_back_is_free
+from ..modes import is_traced, is_transformed, reading_back_is_free
 
 # How many cells a corner may lie outside its map. The samples, and so the time, grow with a box's size.
 REACH = 2**14
@@ -33,12 +33,22 @@ def pool(
         pooled = _pool_level(maps[0], rois, sampling.scales[0], sampling)
     else:
         pooled = maps[0].new_full((rois.shape[0], maps[0].shape[1], *sampling.size), torch.nan)
-        for level, (features, scale) in enumerate(zip(maps, sampling.scales, strict=True)):
-            rows = (levels == level).nonzero()[:, 0]
+        for features, scale, rows in zip(
+            maps, sampling.scales, _rows_by_level(levels, len(maps)), strict=True
+        ):
             pooled.index_put_((rows,), _pool_level(features, rois[rows], scale, sampling))
     if channels_last and not torch.jit.is_tracing():  # ONNX has no layouts.
         return pooled.contiguous(memory_format=torch.channels_last)
     return pooled
+
+
+def _rows_by_level(levels: Tensor, count: int) -> list[Tensor]:
+    """Waits for a GPU once, where `nonzero` waits once a level. A graph must keep the sizes open."""
+    if is_traced():
+        return [(levels == level).nonzero()[:, 0] for level in range(count)]
+    elsewhere = levels != torch.arange(count, device=levels.device)[:, None]
+    orders = elsewhere.byte().argsort(dim=1, stable=True)
+    return [order[:size] for order, size in zip(orders, (~elsewhere).sum(dim=1).tolist(), strict=True)]
 
 
 def _pool_level(features: Tensor, rois: Tensor, scale: float, sampling: Sampling) -> Tensor:

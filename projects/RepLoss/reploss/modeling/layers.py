@@ -1,7 +1,7 @@
 """Faster forms of Detectron2's layers on a CPU, with the same weights and, to rounding, the same results."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -22,17 +22,45 @@ def runs_on_cpu(x: Tensor) -> bool:
     return x.is_cpu and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
 
 
-class FoldedConv2d(Conv2d):
+class _KeepsHalfWeights(nn.Module):
+    """Keeps its weights in autocast's type between images, until they change or `eval` is called."""
+
+    _kept: tuple[Any, tuple[Tensor, Tensor | None]] | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        self._kept = None
+        return super().train(mode)
+
+    def weights(self) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError
+
+    def ready_weights(self) -> tuple[Tensor, Tensor | None]:
+        if self.training or torch.is_grad_enabled() or not torch.is_autocast_enabled("cpu"):
+            return self.weights()
+        dtype, sources = torch.get_autocast_dtype("cpu"), [*self.parameters(), *self.buffers()]
+        if any(each.is_inference() for each in sources):  # These do not count their changes.
+            return self.weights()
+        state = dtype, [(each.data_ptr(), each._version) for each in sources]
+        if self._kept is None or self._kept[0] != state:
+            weight, bias = self.weights()
+            self._kept = state, (weight.to(dtype), None if bias is None else bias.to(dtype))
+        return self._kept[1]
+
+
+class FoldedConv2d(_KeepsHalfWeights, Conv2d):
     """Scales its weights by a frozen batch norm, which would take two more passes over the features."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        norm = self.norm
-        if type(norm) is not FrozenBatchNorm2d or not runs_on_cpu(x):
+    def weights(self: Any) -> tuple[Tensor, Tensor | None]:
+        if self.norm is None:
+            return self.weight, self.bias
+        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
+        shift = self.norm.running_mean if self.bias is None else self.norm.running_mean - self.bias
+        return self.weight * scale[:, None, None, None], self.norm.bias - shift * scale
+
+    def forward(self: Any, x: Tensor) -> Tensor:
+        if not (runs_on_cpu(x) and (self.norm is None or type(self.norm) is FrozenBatchNorm2d)):
             return super().forward(x)
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        shift = norm.running_mean if self.bias is None else norm.running_mean - self.bias
-        weight, bias = self.weight * scale[:, None, None, None], norm.bias - shift * scale
-        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+        x = F.conv2d(x, *self.ready_weights(), self.stride, self.padding, self.dilation, self.groups)
         return x if self.activation is None else self.activation(x)
 
 
@@ -62,6 +90,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-class FastLinear(nn.Linear):
+class FastLinear(_KeepsHalfWeights, nn.Linear):
+    def weights(self) -> tuple[Tensor, Tensor | None]:
+        return self.weight, self.bias
+
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+        return linear(x, *self.ready_weights()) if runs_on_cpu(x) else super().forward(x)

@@ -20,6 +20,10 @@ SPARSE_FROM = 2**24
 
 def _outputs(head: StandardRPNHead, features: Tensor) -> tuple[Tensor, Tensor]:
     hidden = head.conv(features)
+    if not head.training:
+        hidden = hidden.to(
+            head.anchor_deltas.weight.dtype
+        )  # Once, for both of the layers that detect in fp32.
     return head.objectness_logits(hidden), head.anchor_deltas(hidden)
 
 
@@ -59,13 +63,13 @@ class SparseRPNHead(StandardRPNHead):
     """It is the stock head if it has several convolutions, and on a GPU, which would wait for the cells."""
 
     def forward(self, features: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        if isinstance(self.conv, nn.Sequential) or not (self.training and runs_on_cpu(features[0])):
+        if isinstance(self.conv, nn.Sequential) or not runs_on_cpu(features[0]):
             return super().forward(features)
         layers = self.conv, self.objectness_logits, self.anchor_deltas
         weights = [each for layer in layers for each in (layer.weight, layer.bias)]
         levels = [
             _Level.apply(self, level, *weights)
-            if level.numel() * level.shape[1] >= SPARSE_FROM
+            if self.training and level.numel() * level.shape[1] >= SPARSE_FROM
             else _outputs(self, level)
             for level in features
         ]
