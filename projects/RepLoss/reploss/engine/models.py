@@ -12,6 +12,7 @@ from torch import nn
 
 import reploss.modeling  # noqa: F401  (fills Detectron2's registries)
 from reploss.engine.config_checks import building, value_of
+from reploss.engine.heap import keep_freed_memory
 from reploss.errors import UserError
 
 # Each option, and its value when off. A part of the model must list one that is on in its `acts_on`.
@@ -51,8 +52,10 @@ def build_detector(cfg: CfgNode, *, for_training: bool = True) -> nn.Module:
             parts = ", ".join(value_of(cfg, key) for key in _parts_in(model, cfg))
             advice = next(_replacements(cfg, model, option), "give a part of your own that acts on it")
             raise UserError(f"{option} does nothing in a model of {parts}; set it to {off}, or {advice}")
-    # A CPU's convolutions are faster in this layout.
-    return model.to(memory_format=torch.channels_last) if cfg.MODEL.DEVICE == "cpu" else model
+    if cfg.MODEL.DEVICE != "cpu":
+        return model
+    keep_freed_memory()
+    return model.to(memory_format=torch.channels_last)  # A CPU's convolutions are faster in this layout.
 
 
 def _mend_top_level(backbone: modeling.Backbone) -> None:
