@@ -60,7 +60,8 @@ class FoldedConv2d(_KeepsHalfWeights, Conv2d):
     def forward(self: Any, x: Tensor) -> Tensor:
         if not (runs_on_cpu(x) and (self.norm is None or type(self.norm) is FrozenBatchNorm2d)):
             return super().forward(x)
-        x = F.conv2d(x, *self.ready_weights(), self.stride, self.padding, self.dilation, self.groups)
+        weight, bias = self.ready_weights()
+        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
         return x if self.activation is None else self.activation(x)
 
 
