@@ -7,8 +7,9 @@ EXTRAS := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["pro
 HAS_DRIVER := nvidia-smi -L >/dev/null 2>&1
 HAS_CUDA_BUILD := ls .venv/conda-meta/detectron2-*-cuda*.json >/dev/null 2>&1
 OLDEST_TRITON := .venv/triton-3.6.0
+NEWEST := .venv/python-$(file < .python-version)
 
-.PHONY: env demo test test-oldest-triton lint
+.PHONY: env demo test test-oldest-triton test-newest lint
 
 env: $(READY)
 	@if ! $(HAS_DRIVER); then :; \
@@ -44,6 +45,13 @@ test: env
 test-oldest-triton: env
 	test -d $(OLDEST_TRITON) || $(PIP) --no-deps --target $(OLDEST_TRITON) $(subst -,==,$(notdir $(OLDEST_TRITON)))
 	PYTHONPATH="$(CURDIR)/$(OLDEST_TRITON)" $(BIN)/python -m pytest tests/kernels -k "triton or trial or on_gpu"
+
+# What `pip install .` gives: the newest Python and libraries, and no Detectron2.
+test-newest: $(READY)
+	test -d $(NEWEST) || "$(CONDA)" create --yes --prefix "$(CURDIR)/$(NEWEST)" --override-channels \
+	    --channel conda-forge python=$(file < .python-version) pip libgl libglib libxcb
+	$(NEWEST)/$(PIP:.venv/%=%) --upgrade --editable ".[$$($(BIN)/python -c '$(EXTRAS)')]" pytest pycocotools setuptools
+	$(NEWEST)/bin/python -m pytest
 
 lint: $(READY)
 	$(BIN)/ruff check .

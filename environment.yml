@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # Detectron2's newest build. `make test-newest` tests the rest under .python-version.
   - python=3.12
   # The Makefile sees to a CUDA build where there is an NVIDIA driver.
   - detectron2=0.6

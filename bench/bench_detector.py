@@ -72,6 +72,7 @@ def main(argv: list[str] | None = None) -> list[dict[str, Any]]:
         "--work", nargs="+", choices=WORK, default=WORK, help="parts: a step with part pooling"
     )
     parser.add_argument("--before", type=Path, help="another checkout of this project: the rival for parts")
+    parser.add_argument("--no-bf16", action="store_true", help="for a CPU that would only emulate it")
     parser.add_argument("--rounds", type=int, default=5, help="each contender's fastest turn counts")
     parser.add_argument(
         "--cpu-time", action="store_true", help="for a busy machine: count the calling thread's CPU time"
@@ -85,7 +86,9 @@ def main(argv: list[str] | None = None) -> list[dict[str, Any]]:
     rows, clock = [], time.thread_time if args.cpu_time else time.perf_counter
     for work in args.work:
         case = Case(args.config_file, tuple(args.set), tuple(args.size), training=work != "inference")
-        found = compare(contenders(work, case, args.before), args.rounds, clock)
+        named = contenders(work, case, args.before)
+        named = {name: each for name, each in named.items() if not (args.no_bf16 and each[0].half)}
+        found = compare(named, args.rounds, clock)
         rows += [{"work": work} | row for row in found]
     print(", ".join(measuring.provenance("cuda" if torch.cuda.is_available() else "cpu").values()))
     print(tabulate(rows, "keys", "github", floatfmt=".2f"))

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,11 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 ROOT = Path(__file__).resolve().parent.parent
+
+if find_spec("detectron2") is None:
+    collect_ignore = ["demo", "engine", "modeling"]
+    collect_ignore += [f"bench/test_{name}.py" for name in ("ablation", "detector_benchmark", "memory")]
+needs_detectron2 = pytest.mark.skipif(find_spec("detectron2") is None, reason="needs Detectron2")
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,11 @@ import subprocess
 import sys
 from importlib import import_module
 from importlib.util import resolve_name
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+from tests.conftest import ROOT, needs_detectron2
+
 PACKAGE = ROOT / "projects" / "RepLoss" / "reploss"
 TORCH_SIDE = {"torch", "detectron2", "reploss_kernels"}
 SCORING = {"report", "metrics", "datasets"}
@@ -81,10 +81,14 @@ def test_inference_loads_neither_detectron2_nor_an_extra():
     assert not {"detectron2", "av", "transformers", "onnx", "onnxruntime"} & set(loaded)
 
 
-PUBLIC = ["datasets", "metrics", "report", "inference", "inference.nms", "engine", "modeling"]
+PUBLIC = [
+    "reploss_kernels",
+    *(f"reploss.{name}" for name in (*sorted(SCORING), "inference", "inference.nms")),
+]
+PUBLIC += [pytest.param(f"reploss.{name}", marks=needs_detectron2) for name in ("engine", "modeling")]
 
 
-@pytest.mark.parametrize("module", ["reploss_kernels", *(f"reploss.{name}" for name in PUBLIC)])
+@pytest.mark.parametrize("module", PUBLIC)
 def test_the_manual_lists_exactly_the_public_names(module):
     rows = [line.split("|") for line in (ROOT / "docs/api.md").read_text().splitlines()]
     listed = {

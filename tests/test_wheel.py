@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from reploss.demo.scenes import write_split
-from tests.conftest import ROOT
+from tests.conftest import ROOT, needs_detectron2
 
 SOURCES = ("kernels", "projects", "setup.py", "pyproject.toml", "README.md", "LICENSE")
 
@@ -38,6 +38,7 @@ def test_it_holds_every_module_and_config(site):
     assert source_files(site) == wanted
 
 
+@needs_detectron2
 def test_its_command_trains_a_shipped_config(site, tmp_path):
     write_split(tmp_path, "train", 2)
     environment = os.environ | {"PYTHONPATH": str(site), "DETECTRON2_DATASETS": str(tmp_path)}

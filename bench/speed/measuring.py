@@ -11,13 +11,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], Any]
-Key = TypeVar("Key", bound=Hashable)
 MIN_ROUNDS = 3
 TURN_SECONDS = 0.01
 
@@ -33,7 +32,9 @@ def _seconds_per_call(calls: Sequence[Call], count: int, offset: int, device: st
     return (time.perf_counter() - start) / count
 
 
-def wall_times(rotations: Mapping[Key, Sequence[Call]], seconds: float, device: str) -> dict[Key, float]:
+def wall_times[Key: Hashable](
+    rotations: Mapping[Key, Sequence[Call]], seconds: float, device: str
+) -> dict[Key, float]:
     """Median seconds a call. The contenders take turns, so a change of load reaches them all.
 
     Each contender has a call for each input and gets about `seconds` in all. A turn covers every

@@ -11,6 +11,7 @@ import torch
 import bench_loss
 from speed import loss_report
 from speed.loss_cases import CASES, generated_scenes, make_batches, real_scenes
+from tests.conftest import needs_detectron2
 
 
 def gpu_check(request, *arguments, **environment):
@@ -66,6 +67,7 @@ def test_running_out_of_memory_is_recorded(monkeypatch):
     assert "out of memory" in table
 
 
+@needs_detectron2
 def test_the_step_benchmark_times_each_scope(tmp_path):
     import bench_step
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -46,17 +46,11 @@ class _TruthRecord(_Record):
     gtboxes: list[_Truth] | None = None
 
 
-D = TypeVar("D")
-
-
-class _DetectionRecord(_Record, Generic[D]):
+class _DetectionRecord[D](_Record):
     dtboxes: list[D] | None = None
 
 
-R = TypeVar("R", bound=_Record)
-
-
-def _read_records(path: PathLike, kind: type[R], key: str) -> tuple[list[R], list[int], Place]:
+def _read_records[R: _Record](path: PathLike, kind: type[R], key: str) -> tuple[list[R], list[int], Place]:
     """The records, how many boxes each has, and a way to name a box's place."""
     text = read_text(Path(path))
     is_list = text.lstrip().startswith("[")

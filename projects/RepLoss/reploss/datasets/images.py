@@ -53,29 +53,34 @@ def find_images(annotations: Annotations, folder: PathLike) -> dict[int, Path]:
 
 
 def read_picture(path: Path) -> "Image":
-    """Upright and in 8-bit RGB, whatever its EXIF rotation, channels and depth."""
+    with _open_image(path) as picture:
+        return upright_rgb(picture)
+
+
+def upright_rgb(picture: "Image") -> "Image":
+    """A copy that is upright and in 8-bit RGB, whatever its EXIF rotation, channels and depth."""
     from PIL import Image
 
-    with _open_image(path) as picture:
-        has_16_bits = any(re.search("RGBA?;16", str(tile[3])) for tile in getattr(picture, "tile", ()))
-        stated_top = _stated_top(picture)
-        picture.load()  # This turns a TIFF upright, and drops its tag.
-        orientation, mode = _orientation(picture), picture.mode
-        if mode.startswith("I;16") or (mode == "I" and picture.format in ("PPM", "PNG")):
-            pixels = np.asarray(picture)
-            if not stated_top:
-                _require_all_16_bits(int(pixels.max()))
-            # Pillow's own conversion would turn every value above 255 white.
-            shift = (stated_top or 0xFFFF).bit_length() - 8
-            picture = Image.fromarray(np.minimum(pixels >> shift, 255).astype(np.uint8))
-        elif has_16_bits and mode in ("RGB", "RGBA"):  # Pillow keeps only the top 8 bits of colour.
-            _require_all_16_bits(int(np.asarray(picture)[..., :3].max()) << 8)
-        elif mode in ("I", "F"):
-            raise ValueError("its pixels have no fixed range; save it with 8 or 16 unsigned bits")
-        if orientation in _CORRECTIONS:
-            picture = picture.transpose(Image.Transpose[_CORRECTIONS[orientation]])
-        picture.info.clear()  # The file's rotation, profile and transparency no longer describe these pixels.
-        return picture if picture.mode == "RGB" else picture.convert("RGB")
+    has_16_bits = any(re.search("RGBA?;16", str(tile[3])) for tile in getattr(picture, "tile", ()))
+    stated_top = _stated_top(picture)
+    picture.load()  # This turns a TIFF upright, and drops its tag.
+    orientation, mode = _orientation(picture), picture.mode
+    if mode.startswith("I;16") or (mode == "I" and picture.format in ("PPM", "PNG")):
+        pixels = np.asarray(picture)
+        if not stated_top:
+            require_all_16_bits(int(pixels.max()))
+        # Pillow's own conversion would turn every value above 255 white.
+        shift = (stated_top or 0xFFFF).bit_length() - 8
+        picture = Image.fromarray(np.minimum(pixels >> shift, 255).astype(np.uint8))
+    elif has_16_bits and mode in ("RGB", "RGBA"):  # Pillow keeps only the top 8 bits of colour.
+        require_all_16_bits(int(np.asarray(picture)[..., :3].max()) << 8)
+    elif mode in ("I", "F"):
+        raise ValueError("its pixels have no fixed range; save it with 8 or 16 unsigned bits")
+    if orientation in _CORRECTIONS:
+        picture = picture.transpose(Image.Transpose[_CORRECTIONS[orientation]])
+    picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")  # A copy, even of RGB.
+    picture.info.clear()  # The file's rotation, profile and transparency no longer describe these pixels.
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def _stated_top(picture: "Image") -> int | None:
@@ -86,7 +91,7 @@ def _stated_top(picture: "Image") -> int | None:
     return top if 255 <= top < 0xFFFF else None
 
 
-def _require_all_16_bits(brightest: int) -> None:
+def require_all_16_bits(brightest: int) -> None:
     if 0 < brightest < 2**14:
         raise ValueError(
             f"it has 16 bits but uses only {brightest.bit_length()}, and would be nearly black; "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from reploss.datasets.arrays import MAX_COORDINATE, Floats
 from reploss.errors import UserError
 
-T = TypeVar("T")
 Box = tuple[float, float, float, float]
 NO_BOX: Box = (float("nan"),) * 4
 Pixels = Annotated[int, msgspec.Meta(ge=0, le=int(MAX_COORDINATE))]
@@ -63,7 +62,7 @@ def _pieces(text: str) -> Iterator[str]:
     yield opening + text[start:]
 
 
-def decode(text: str, kind: type[T], where: object) -> T:
+def decode[T](text: str, kind: type[T], where: object) -> T:
     """`text` as `kind`. Numbers may be written as 1.0 or "1"."""
     try:
         return msgspec.json.decode(text, type=kind, strict=False)

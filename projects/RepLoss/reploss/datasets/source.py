@@ -5,13 +5,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from reploss.datasets.structures import Annotations, Detections
 from reploss.errors import UserError
 from reploss.files import files_in, read_bytes, read_start
-
-T = TypeVar("T", Annotations, Detections)
 
 _SPLIT_SPELLINGS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
@@ -47,7 +44,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Reader(Generic[T]):
+class Reader[T: (Annotations, Detections)]:
     """How a format holds annotations, or detections."""
 
     description: str

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reploss.datasets.images import _CORRECTIONS, _orientation, _require_all_16_bits, read_picture
+from reploss.datasets.images import read_picture, require_all_16_bits, upright_rgb
 from reploss.errors import UserError
 from reploss.files import PathLike
 
@@ -21,7 +21,7 @@ def as_picture(given: AnyPicture) -> Image.Image:
         return read_picture(Path(given))
     try:
         if isinstance(given, Image.Image):
-            picture = _from_pillow(given)
+            picture = upright_rgb(given)
         elif isinstance(given, np.ndarray):
             picture = _from_array(given)
         else:
@@ -31,19 +31,6 @@ def as_picture(given: AnyPicture) -> Image.Image:
     except (OSError, ValueError, SyntaxError) as error:
         raise UserError(f"cannot use this {type(given).__name__} as a picture: {error}") from None
     return picture
-
-
-def _from_pillow(picture: Image.Image) -> Image.Image:
-    picture.load()  # This turns a TIFF upright, and drops its tag.
-    orientation = _orientation(picture)
-    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion would turn every value above 255 white.
-        is_16_bit = picture.mode == "I" and picture.format in ("PPM", "PNG")
-        picture = _from_array(np.asarray(picture, np.uint16 if is_16_bit else None))
-    if orientation in _CORRECTIONS:
-        picture = picture.transpose(Image.Transpose[_CORRECTIONS[orientation]])
-    picture = picture.convert("RGBA" if picture.mode == "P" else "RGB")  # A copy, even of RGB.
-    picture.info.clear()
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -58,7 +45,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
         )
     pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
     if pixels.itemsize == 2:
-        _require_all_16_bits(int(pixels.max(initial=0)))
+        require_all_16_bits(int(pixels.max(initial=0)))
         pixels = (pixels >> 8).astype(np.uint8)
     picture = Image.fromarray(pixels)
     return picture if picture.mode == "RGB" else picture.convert("RGB")

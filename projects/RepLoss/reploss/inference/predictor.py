@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from PIL import Image
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 HUB = "hf://"
 GPU_BATCH = 8
-
-Key = TypeVar("Key")
 
 
 class Predictor:
@@ -113,7 +111,7 @@ class Predictor:
             return self([pictures])[0]
         return [found for _, _, found in self.stream((None, as_picture(each)) for each in pictures)]
 
-    def stream(
+    def stream[Key](
         self, pictures: Iterable[tuple[Key, Image.Image]]
     ) -> Iterator[tuple[Key, Image.Image, Prediction]]:
         """Adds its prediction to each key and upright RGB picture, and holds only one batch at a time."""
