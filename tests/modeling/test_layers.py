@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from reploss.engine.models import build_detector
-from reploss.modeling import rpn_head
+from reploss.modeling import rpn_head, winograd
 from reploss.modeling.layers import FastLinear, FoldedConv2d, specialise
 from reploss.modeling.rpn_head import SparseRPNHead
 from tests.modeling import builders as make
@@ -131,3 +131,15 @@ def test_a_whole_model_has_the_stock_ones_weights_losses_and_gradients():
     losses = [make.run(model, inputs) for model in (ours, stock)]
     assert_close(*losses)
     assert_close(*map(make.gradients, (ours, stock), losses), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("size", [(8, 12), (9, 7), (1, 2)])
+def test_winograds_convolution_is_the_direct_one(size, bias, monkeypatch):
+    for name, value in {"IS_FASTER": True, "FEWEST_CHANNELS": 0, "FEWEST_CELLS": 0}.items():
+        monkeypatch.setattr(winograd, name, value)
+    stock = Conv2d(4, 6, 3, padding=1, bias=bias, activation=nn.Tanh())
+    ours, x = as_faster(stock, FoldedConv2d), torch.randn(2, 4, *size, requires_grad=True)
+    assert type(ours(x).grad_fn.next_functions[0][0]).__name__ == "ConvolutionBackward"
+    assert_same_both_ways(ours, stock, x)
+    winograd.Convolution.apply(x, stock.weight, stock.bias).relu_().sum().backward()

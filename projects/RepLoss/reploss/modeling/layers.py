@@ -8,6 +8,8 @@ from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from . import winograd
+
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
@@ -61,7 +63,10 @@ class FoldedConv2d(_KeepsHalfWeights, Conv2d):
         if not (runs_on_cpu(x) and (self.norm is None or type(self.norm) is FrozenBatchNorm2d)):
             return super().forward(x)
         weight, bias = self.ready_weights()
-        x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+        if winograd.suits(self, x):
+            x = winograd.Convolution.apply(x, weight, bias)
+        else:
+            x = F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
         return x if self.activation is None else self.activation(x)
 
 
