@@ -65,9 +65,17 @@ def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any
         raise UserError(f"{path}: the detections have {', '.join(list(example)[:10])}, but no {missing}")
     if len(example) > MAX_FIELDS:
         raise UserError(f"{path}: the detections have more than the limit of {MAX_FIELDS} fields")
-    types = {name: float if role in NUMBER_ROLES else _ROLE_TYPES[role] for role, name in roles.items()}
+    types: dict[str, Any] = {
+        name: float if role in NUMBER_ROLES else _ROLE_TYPES[role] for role, name in roles.items()
+    }
+    # A mask's run lengths are an object too, and far the largest field.
+    nested = [key for key, value in example.items() if isinstance(value, dict) and "counts" not in value]
+    if roles.get("box") in nested:
+        types[roles["box"]] = dict[str, float]
     wanted = {
-        key for key in example if key in types or may_hold_classes(key) or isinstance(example[key], str)
+        key
+        for key, value in example.items()
+        if key in types or may_hold_classes(key) or type(value) in (str, int) or key in nested
     }
     keys = {f"field{number}": key for number, key in enumerate(example)}
     definitions: list[Any] = [
@@ -82,14 +90,33 @@ def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any
         values = map(attrgetter(slot), rows)
         if kind is Box:
             return box_array(list(values))
-        if kind is None or kind is float:
-            return np.fromiter(values, kind or object, len(rows))
+        if kind in (None, float, dict[str, float]):
+            return np.fromiter(values, float if kind is float else object, len(rows))
         return id_array(list(values))
 
     def columns(rows: list[Any]) -> dict[str, NDArray[Any]]:
         return {key: column(rows, slot, types.get(key)) for slot, key in keys.items() if key in wanted}
 
-    return dict.fromkeys(example) | decode_columns(text, row, path, columns)
+    fields = dict.fromkeys(example) | decode_columns(text, row, path, columns)
+    for key in nested:
+        fields |= _inner_fields(fields.pop(key), key, key == roles.get("box"), path)
+    return fields
+
+
+def _inner_fields(objects: Any, key: str, is_box: bool, path: Path) -> dict[str, NDArray[Any]]:
+    """An object's fields, as "attributes.class". Those of a box keep their own names, as "xmin"."""
+    objects = [each if isinstance(each, dict) else {} for each in objects]
+    names = list(dict.fromkeys(name for each in objects for name in each))
+    if len(names) > MAX_FIELDS:
+        raise UserError(f"{path}: the detections' {key} has more than the limit of {MAX_FIELDS} fields")
+    if is_box and (missing := missing_field(find_roles([*names, "image_id", "score"]))):
+        raise UserError(f"{path}: the detections' {key} has {', '.join(names[:10])}, which is no {missing}")
+    return {
+        name if is_box else f"{key}.{name}": np.fromiter(
+            (each.get(name) for each in objects), float if is_box else object, len(objects)
+        )
+        for name in names
+    }
 
 
 def write_coco_results(path: PathLike, detections: Detections) -> None:

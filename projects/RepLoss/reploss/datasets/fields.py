@@ -110,7 +110,8 @@ def detections_from(fields: Mapping[str, Any], source: Source, place: Place) -> 
         file_names=file_names,
         place=place,
     )
-    return detections.noting(passed_over=passed_over)
+    unplaced = {name: others[name] for name in passed_over if others[name] is not None}
+    return detections.changed(other_fields=unplaced).noting(passed_over=passed_over)
 
 
 def class_columns(

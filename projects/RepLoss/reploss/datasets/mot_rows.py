@@ -35,18 +35,31 @@ def _detection_files(source: Source) -> list[Path]:
 def _read_rows(file: Path, box_format: str | None) -> Detections:
     """Rows whose category is -1, unless the eighth column may be a class, as some trackers write it."""
     table = TextTable.of(file)
-    extra = table.numbers()[:, 7:10]
+    sample = table.numbers()
+    extra = sample[:, 7:10]
     has_class = (
         extra.size and (extra[:, 0] >= 0).all() and (extra[:, 1:] == -1).all() and not (extra % 1).any()
     )
     names = [*BOX_COLUMNS, "score", "class" if has_class else "", "", ""][: max(table.width, 7)]
-    values, place = table.read(names, [None if name in ("", "id") else float for name in names])
+    kinds: list[type | None] = [None if name in ("", "id") else float for name in names]
+    # Trackers put the class wherever they like. A column that tells tracks apart is not it.
+    unplaced = [at for at in range(7, min(table.width, len(names))) if (sample[:, at] != -1).any()]
+    if table.width > 1 and (sample[:, 1] != -1).any() and not _are_tracks(sample):
+        unplaced.append(1)
+    for at in unplaced:
+        kinds[at] = kinds[at] or str
+    values, place = table.read(names, kinds)
     columns = dict(zip(names, values, strict=True))
     frames = whole_numbers(columns["frame"], "frame", place)
     rows = Detections(frames, boxes_of(columns), columns["score"].copy(), box_format=box_format, place=place)
     rows.boxes[:, :2] -= 1
     classes = whole_numbers(columns["class"], "class", place) if has_class else np.full(len(rows), -1)
-    return rows.changed(category_ids=classes)
+    others = {f"column {at + 1}": values[at].astype(str).astype(object) for at in unplaced}
+    return rows.changed(category_ids=classes, other_fields=others)
+
+
+def _are_tracks(rows: Floats) -> bool:
+    return len(set(map(tuple, rows[:, :2]))) == len(rows)
 
 
 def boxes_of(columns: Mapping[str, Floats]) -> Floats:
@@ -126,8 +139,7 @@ def has_columns(file: Path, expected: bool) -> bool:
             [],
             ["x", "y", "z"],
         ) and "2" not in table.header[4]
-    are_tracks = len(set(map(tuple, rows[:, :2]))) == len(rows)
-    return bool(table.width >= 9 or (rows[:, 1] == -1).all() or (expected and are_tracks))
+    return bool(table.width >= 9 or (rows[:, 1] == -1).all() or (expected and _are_tracks(rows)))
 
 
 def holds_detections(source: Source) -> bool:

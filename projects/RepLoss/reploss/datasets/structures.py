@@ -340,6 +340,8 @@ class Detections:
             None if class_names is None else as_column("class_names", class_names, rows, object)
         )
         self.file_names = None if file_names is None else as_column("file_names", file_names, rows, object)
+        self.other_fields: Mapping[str, NDArray[Any]] = {}
+        """[D] each. A file's fields of unknown meaning, of which one may yet prove to be the class."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -358,7 +360,8 @@ class Detections:
         """Only these rows."""
         kept = np.flatnonzero(rows) if rows.dtype == bool else rows
         columns = {name: column.take(kept, axis=0) for name, column in self._columns().items()}
-        return self.changed(**columns, place=lambda row: self.place(int(kept[row])))
+        others = {name: column[kept] for name, column in self.other_fields.items()}
+        return self.changed(**columns, other_fields=others, place=lambda row: self.place(int(kept[row])))
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         names = ("image_ids", "boxes", "scores", "category_ids", "class_names", "file_names")
@@ -381,4 +384,8 @@ class Detections:
             return places[part](row - starts[part])
 
         whole = {name: np.concatenate([named[name] for named in columns]) for name in columns[0]}
-        return parts[0].changed(**whole, image_sizes=sizes, place=place)
+        others = {
+            name: np.concatenate([part.other_fields.get(name, np.full(len(part), -1)) for part in parts])
+            for name in dict.fromkeys(name for part in parts for name in part.other_fields)
+        }
+        return parts[0].changed(**whole, other_fields=others, image_sizes=sizes, place=place)

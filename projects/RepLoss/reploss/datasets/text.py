@@ -51,7 +51,9 @@ def _column_names(table: TextTable, usual: Sequence[str]) -> Sequence[str]:
         raise UserError(f"{where}: the header names {max(names, key=names.count)!r} twice")
     roles = find_roles(table.header)
     if not (missing := missing_field(roles)):
-        return table.header
+        # A first column without a name numbers the rows.
+        filled = {at for row in table.sample for at, value in enumerate(row) if at and value}
+        return [name or f"column {at + 1}" * (at in filled) for at, name in enumerate(table.header)]
     # Unknown names will do for the image and the score, but not for the box.
     if len(table.header) == len(usual) and all(
         roles.get(role) == name or (role in ("id", "score") and name not in roles.values())

@@ -8,6 +8,7 @@ import numpy as np
 from reploss.datasets.structures import Annotations, Detections, Floats, Ints
 from reploss.errors import UserError
 from reploss.metrics.linking.boxes import check_boxes
+from reploss.metrics.linking.class_field import with_class_field
 from reploss.metrics.linking.classes import Label, link_classes
 from reploss.metrics.linking.evidence import in_pixels, surest
 from reploss.metrics.linking.images import link_images, positions_of_ids
@@ -48,6 +49,8 @@ def link(
     annotations = _with_sizes_from(annotations, detections, image_index, by_id=images_by == "image id")
     if origin.in_shares:
         annotations.require_sizes(image_index, f"{origin.source} has shares of each image")
+    if check:
+        detections = with_class_field(annotations, detections, image_index, scored, bool(dt_classes))
     try:
         class_index, placing = link_classes(annotations, detections, image_index, scored, dt_classes, check)
     except UserError:
@@ -88,7 +91,7 @@ def link(
             np.count_nonzero(np.bincount(image_index[is_scored] if others else image_index))
         ),
         left_out=left_out,
-        passed_over=origin.passed_over,
+        passed_over=detections.origin.passed_over,
         notes=tuple(notes),
     )
     return Links(annotations, image_index, class_index, boxes, reading)
