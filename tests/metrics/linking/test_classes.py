@@ -148,3 +148,23 @@ def test_names_that_only_repeat_the_numbers_say_nothing(tmp_path):
         return {"label": f"LABEL_{int(label == 'car')}", "class_id": int(label == "car")}
 
     assert is_perfect(scored(tmp_path, truth(), results(rows=ROWS, more=both)))
+
+
+@pytest.mark.parametrize(
+    ("key", "person", "car"), [("category_id", 1, 2), ("category_id", 1, 3), ("label", "person", "auto")]
+)
+def test_several_classes_that_a_model_labels_in_its_own_way(tmp_path, key, person, car):
+    gt = truth(categories={1: "car", 2: "person"})
+    dt = results(rows=ROWS, more=lambda _, label: {key: person if label == "person" else car})
+    with pytest.raises(
+        UserError, match=r"matches (the annotations of|far better with its classes) .*`dt_classes`"
+    ):
+        scored(tmp_path, gt, dt, protocol="voc")
+    evaluation = scored(tmp_path, gt, dt, protocol="voc", dt_classes=[car, person])
+    assert evaluation.subsets["all"].ap == pytest.approx(100)
+
+
+def test_a_model_that_found_only_other_classes_misses_everyone(tmp_path):
+    dt = results(rows=[row for row in ROWS if row[1] == "car"], more=lambda *_: {"category_id": 2})
+    evaluation = scored(tmp_path, truth(categories={1: "person", 2: "car"}), dt)
+    assert (evaluation.subsets["all"].mr, evaluation.reading.left_out) == (100, {"of other classes": 12})

@@ -1,6 +1,7 @@
 """One rule for a whole file ties its detections to classes."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,6 +50,8 @@ def link_classes(
         placing = labels.by_name()
     else:
         placing = labels.by_number() if check else labels.restricted(annotations.declared_classes)
+    if check and not stated and len(scored) > 1:
+        labels.require_on_own_classes(placing, by_name)
     return labels.classes(placing), placing
 
 
@@ -82,7 +85,7 @@ class _Labels:
             distinct, self._codes = np.unique(column, return_inverse=True)
             self._labels = distinct.tolist()
 
-    def classes(self, placing: Placing) -> Ints:
+    def classes(self, placing: Mapping[Any, int]) -> Ints:
         return np.array([placing.get(label, -1) for label in self._labels])[self._codes]
 
     def restricted(self, placing: Mapping[Any, int]) -> Placing:
@@ -133,7 +136,8 @@ class _Labels:
         used_ids = {self._truth.category_ids[index] for index in np.flatnonzero(self._has_objects)}
         by_id = {key: index for key, index in declared.items() if key or key in used_ids}
         from_zero, from_one = (dict(enumerate(by_id.values(), start)) for start in (0, 1))
-        usual = self.restricted(from_zero if counts_from_zero else by_id)
+        customary: Mapping[Any, int] = from_zero if counts_from_zero else by_id
+        usual = self.restricted(customary)
         readings: list[Placing] = []
         for reading in (usual, *map(self.restricted, (by_id, from_zero, from_one))):
             if reading not in readings and self._has_objects[list(reading.values())].any():
@@ -148,11 +152,29 @@ class _Labels:
             chosen = self.restricted(declared)  # The root has the name of its child, and the file uses both.
         elif len(readings) > 1:
             raise self._refusal("may count its classes from 0 or from 1, and the boxes do not show which")
+        elif not usual and self._fit(customary).hits:
+            chosen = usual  # It found objects of other classes only.
         else:
             raise self._refusal("has no category id that is scored")
         self._require_no_better(chosen, readings)
         self._require_others_elsewhere(chosen)
         return chosen
+
+    def require_on_own_classes(self, placing: Placing, by_name: bool) -> None:
+        """Of several classes, each is found mostly by its own label. Names are believed where they fit."""
+        rows = surest(self._found, self._truth)
+        images = self._image_index[rows]
+        boxes = in_pixels(self._found.boxes[rows], self._found, self._truth, images)
+        lies_on, placed = Fit.of(self._truth, images, boxes).classes, self.classes(placing)[rows]
+        codes, is_right = self._codes[rows], Fit.of(self._truth, images, boxes, placed).ious > 0
+        wrong = np.isin(lies_on, self._scored) & ~is_right
+        if by_name:
+            wrong &= (placed < 0) & ~np.isin(lies_on, list(placing.values()))
+        pairs = Counter(zip(codes[wrong].tolist(), lies_on[wrong].tolist(), strict=True))
+        for (code, index), count in pairs.most_common():
+            if count >= 4 * np.count_nonzero(is_right & ((codes == code) | (lies_on == index))) + 10:
+                name = self._truth.class_names[index]
+                raise self._refusal(f"its class {self._labels[code]} matches the annotations of {name}")
 
     def _clearly_best(self, readings: Sequence[Placing]) -> Placing | None:
         fits = [self._fit(reading) for reading in readings]
@@ -173,7 +195,12 @@ class _Labels:
         for rival in rivals:
             if self._fit(rival).outnumbers(fit, fewest=5):
                 ours, theirs = (", ".join(map(str, each)) for each in (chosen, rival))
-                raise self._refusal(f"matches far better by its class {theirs} than by {ours}")
+                how = (
+                    "with its classes counted otherwise"
+                    if ours == theirs
+                    else f"by its class {theirs} than by {ours}"
+                )
+                raise self._refusal(f"matches far better {how}")
 
     def _require_others_elsewhere(self, chosen: Placing) -> None:
         """Numbers that stand for tracks or poses, not classes, would leave most of the people out."""
@@ -186,7 +213,7 @@ class _Labels:
             if fit.is_good and fit.hits >= 5:
                 raise self._refusal("has few detections of the class that is scored, and others that match")
 
-    def _fit(self, placing: Placing) -> Fit:
+    def _fit(self, placing: Mapping[Any, int]) -> Fit:
         classes = self.classes(placing)
         rows = surest(self._found, self._truth, classes >= 0)
         images = self._image_index[rows]

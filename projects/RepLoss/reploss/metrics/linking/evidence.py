@@ -32,6 +32,8 @@ class Fit:
 
     ious: Floats
     """Each box's best IoU, or 0 if it hits nothing."""
+    classes: Ints
+    """The class of the annotation that it hits best, or -1."""
 
     @classmethod
     def of(
@@ -50,7 +52,10 @@ class Fit:
             hit &= classes[pairs.box] == annotations.classes[near[pairs.other]]
         ious = np.zeros(len(boxes))
         np.maximum.at(ious, pairs.box[hit], pairs.iou[hit])
-        return cls(ious)
+        best = hit & (pairs.iou == ious[pairs.box])
+        found = np.full(len(boxes), -1)
+        found[pairs.box[best]] = annotations.classes[near[pairs.other[best]]]
+        return cls(ious, found)
 
     @property
     def hits(self) -> int:
