@@ -99,3 +99,33 @@ def test_shares_are_refused_in_any_format_of_truth(tmp_path):
     boxes = [{"tag": "person", "fbox": shares(box)} for box in BOXES]
     with pytest.raises(UserError, match=r"gt: .*shares"):
         scored(tmp_path, {"ID": 1, "gtboxes": boxes}, results())
+
+
+@pytest.mark.parametrize(
+    ("form", "looks"),
+    [
+        (lambda box: [box[1], box[0], box[3], box[2]], "y, x, h, w"),
+        (lambda box: [box[0], box[1], box[3], box[2]], "x, y, h, w"),
+        (lambda box: [box[0], box[0] + box[2], box[1], box[1] + box[3]], "x1, x2, y1, y2"),
+    ],
+)
+def test_values_in_another_order_are_refused(tmp_path, form, looks):
+    with pytest.raises(UserError, match=f"far better as {looks}"):
+        scored(tmp_path, truth(), results(form=form))
+
+
+def test_a_result_says_when_next_to_nothing_matches(tmp_path):
+    evaluation = scored(tmp_path, truth(), results(form=lambda box: [value / 4 for value in box]))
+    assert evaluation.subsets["all"].ap == 0
+    assert evaluation.reading.notes[0].startswith("Only 0 of the 24 surest detections lie on an annotation")
+
+
+@pytest.mark.parametrize("has_sizes", [True, False])
+def test_portraits_of_many_sizes_are_no_corners(has_sizes):
+    random = np.random.default_rng(0)
+    sizes, extent = random.integers(200, 3000, (100, 1)) * (3, 4), random.uniform(0.55, 0.9, (100, 2))
+    boxes = np.hstack([(1 - extent) / 2 * sizes, extent * sizes])
+    annotations = Annotations.from_arrays(
+        range(100), range(100), boxes, image_sizes=sizes if has_sizes else None
+    )
+    assert evaluate(annotations, Detections(range(100), boxes, np.ones(100))).subsets["all"].mr == 0

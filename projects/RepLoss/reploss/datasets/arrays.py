@@ -106,6 +106,9 @@ def are_corners(boxes: Floats, image_widths: Ints) -> bool:
     # with one another's sizes too.
     if len(x) >= 8 and np.mean((image_widths > 0) & (x + width > 1.1 * image_widths)) > 0.25:
         return True
+    # So do portraits, whose photographs may be too unlike in size for that.
+    if (x + width <= image_widths + 1).all() or max(np.mean(2 * x > width), np.mean(2 * y > height)) < 0.25:
+        return False
     by_chance = [np.sort(near).searchsorted(far, "right") / len(x) for near, far in ((x, width), (y, height))]
     return bool((np.mean(by_chance[0]) * np.mean(by_chance[1])) ** len(x) < 1e-3)
 

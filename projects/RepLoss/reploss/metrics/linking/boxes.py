@@ -11,6 +11,7 @@ from reploss.errors import UserError
 from reploss.metrics.linking.evidence import Fit, in_pixels
 
 _SHIFTED_HITS = 10  # Neighbouring images look alike, so it takes more to tell them apart.
+_FEWEST_TO_DOUBT = 20
 
 
 def check_boxes(
@@ -61,6 +62,12 @@ def check_boxes(
             raise UserError(
                 f"{origin.source}: the boxes match far better on each {side} image; are the ids off by one?"
             )
+    if len(sample) >= _FEWEST_TO_DOUBT and as_read.share < 0.1:
+        return [
+            f"Only {as_read.hits} of the {len(sample)} surest detections lie on an annotation. "
+            "Unless the detector is that weak, check that both files number the images alike, and that "
+            "neither has boxes of resized images."
+        ]
     return []
 
 
@@ -74,3 +81,6 @@ def _other_readings(detections: Detections, rows: Ints) -> Iterator[tuple[Floats
         fix = 'name the columns in a header, or use `dt_format="voc"`' if form == "xyxy" else "put it last"
         yield to_xywh(score_first, form), f"a score and then {looks}", fix
     yield to_xywh(given[:, [1, 0, 3, 2]], "xyxy"), "y1, x1, y2, x2", "put x before y"
+    yield given[:, [1, 0, 3, 2]], "y, x, h, w", "put x before y"
+    yield given[:, [0, 1, 3, 2]], "x, y, h, w", "put the width before the height"
+    yield to_xywh(given[:, [0, 2, 1, 3]], "xyxy"), "x1, x2, y1, y2", "name the columns in a header"
