@@ -120,3 +120,27 @@ def test_a_long_list_is_the_same_wherever_it_is_cut_into_pieces(tmp_path, monkey
         found = read_coco_results(write(tmp_path / "dt.json", rows))
         assert found.image_ids.tolist() == found.scores.tolist() == list(range(50))
         assert set(found.file_names) == {name} and (found.boxes == A).all()
+
+
+@pytest.mark.parametrize("key", ["category", "class_id", "label"])
+def test_the_truths_class_under_another_key_is_not_dropped(tmp_path, key):
+    def annotations(*labels):
+        rows = [{"image_id": 1, "bbox": box, key: label} for box, label in zip((A, B), labels, strict=True)]
+        return write(tmp_path / "gt.json", coco() | {"annotations": rows})
+
+    assert len(read_coco(annotations("person", "person")).boxes) == 2
+    with pytest.raises(UserError, match=f"have a {key}, but no category_id"):
+        read_coco(annotations("person", "car"))
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        {"bbox": A, "cx": 120, "cy": 150},
+        {"bbox_xyxy": [100, 100, 140, 200]},
+        {"x0": 100, "y0": 100, "x1": 140, "y1": 200},
+    ],
+)
+def test_a_box_beside_the_images_size(tmp_path, box):
+    row = {"frame_index": 1, "score": 0.5, "width": 1024, "height": 512, **box}
+    assert read_coco_results(write(tmp_path / "dt.json", [row])).boxes.tolist() == [list(A)]

@@ -161,3 +161,15 @@ def test_another_sequences_file_is_refused(two_videos):
     assert evaluate_files(two_videos / "data/val/a", two_videos / "run/a.txt")[0].subsets["all"].mr == 0
     with pytest.raises(UserError, match=r"no file is named for a sequence .* like a\.txt"):
         evaluate_files(two_videos / "data/val/a", two_videos / "run/b.txt")
+
+
+def test_motsynths_truth_has_a_class_and_then_a_place(tmp_path):
+    gt = sequence(tmp_path / "a", rows(lambda _: (1, 1, 0.9, 3.2, 1.1, 7.5)))
+    assert is_perfect(evaluate_files(gt, write(tmp_path / "a.txt", found()))[0])
+
+
+@pytest.mark.parametrize("rest", [(0, 1), (-1, -1), (0.8, -1)])
+def test_a_class_among_ten_columns_is_not_dropped(tmp_path, rest):
+    text = rows(lambda _: (1, 1, *rest)) + rows(lambda _: (1, 4, *rest))
+    with pytest.raises(UserError, match="the eighth of its ten columns looks like a class"):
+        read_annotations(sequence(tmp_path, text))

@@ -125,3 +125,19 @@ def test_bad_files_are_refused(tmp_path, file, text, message):
     write(tmp_path / file, text)
     with pytest.raises(UserError, match=message):
         evaluate_files(gt, dt)
+
+
+def test_a_folder_of_poses_takes_its_shape_from_the_data_yaml(tmp_path):
+    yaml = data_set(tmp_path / "set", tail=lambda _: (0.5, 0.5) * 17)
+    write(yaml, yaml.read_text() + "kpt_shape: [17, 2]\n")
+    assert is_perfect(evaluate_files(tmp_path / "set/labels/val", predictions(tmp_path / "run"))[0])
+
+
+def test_track_ids_are_no_confidences(tmp_path):
+    with pytest.raises(UserError, match="a track's id, not a confidence"):
+        read_detections(labels(tmp_path, lambda score: (round(10 * score),)))
+
+
+def test_labels_as_corners_are_refused(tmp_path):
+    with pytest.raises(UserError, match="look like corners, not centre"):
+        read_annotations(data_set(tmp_path, form=lambda box: shares(corners(box))))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from reploss.datasets.arrays import Floats, Ints, distinct, runs_of
 from reploss.datasets.coco_results import read_objects
+from reploss.datasets.fields import may_hold_classes
 from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode, decode_columns, id_array
 from reploss.datasets.source import Format, Reader, Source, choose_split
 from reploss.datasets.structures import Annotations, Detections, visible_share
@@ -21,6 +22,7 @@ from reploss.files import PathLike, read_text
 
 _CategoryId = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _VIDEO_FOLDER = re.compile(r".*(?=/img1/)|.*set\d+[/_]V\d+")  # MOTChallenge's and Caltech's
+_CATEGORY_KEY = re.compile(b'"category_id"')
 _NEXT_OBJECT = re.compile(r"}[ \t]*[\r\n]\s*(?={)")
 
 
@@ -80,6 +82,7 @@ def read_coco(path: PathLike) -> Annotations:
     images = sorted(dataset.images, key=lambda image: (isinstance(image.id, str), image.id))
     rows = decode_columns(bytes(dataset.annotations).decode(), _Annotation, f"{path}: annotations", _columns)
     from_evaluator = not np.isnan(rows["vis_ratio"]).all()
+    _require_no_other_class(dataset.annotations, path)
 
     used = set(distinct(rows["category_id"]).tolist())
     names = {category.id: category.name for category in dataset.categories}
@@ -134,6 +137,18 @@ def read_coco(path: PathLike) -> Annotations:
         protocol="citypersons" if from_evaluator else "generic",
         image_folder=_image_folder(Path(path), file_names[0]),
     )
+
+
+def _require_no_other_class(annotations: msgspec.Raw, path: PathLike) -> None:
+    """Without a `category_id` all boxes are of one class, unless another field says that they are not."""
+    if _CATEGORY_KEY.search(annotations):
+        return
+    rows = decode(bytes(annotations).decode(), list[dict[str, Any]], path)
+    for key in filter(may_hold_classes, dict.fromkeys(key for row in rows for key in row)):
+        if len({str(row.get(key)) for row in rows}) > 1:
+            raise UserError(
+                f"{path}: its annotations have a {key}, but no category_id; give their classes so"
+            )
 
 
 def _columns(rows: Sequence[_Annotation]) -> dict[str, NDArray[Any]]:

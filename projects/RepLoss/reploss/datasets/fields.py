@@ -19,9 +19,9 @@ MAX_FIELDS = 100
 # Where a file has two spellings of one role, the earlier here wins.
 _SPELLINGS = {
     "file": "filename imagepath imgpath filepath imagefile imagefilename imagename imgname imname file path",
-    "id": "imageid imgid image img frameid frame framenumber frameno id",
+    "id": "imageid imgid image img frameid frame framenumber frameno frameindex frameidx id",
     "video": "video videoname sequence sequencename seq seqname",
-    "box": "bbox box xywh xyxy bboxes boxes",
+    "box": "bbox box xywh xyxy bboxxywh bboxxyxy bboxes boxes",
     "x": "x x1 xmin left bboxx bboxleft bbleft x0 xtl",
     "y": "y y1 ymin top bboxy bboxtop bbtop y0 ytl",
     "cx": "cx xc xcenter xcentre centerx centrex",
@@ -55,13 +55,19 @@ def _roles(names: tuple[str, ...]) -> Mapping[str, str]:
     for role, spellings in _SPELLINGS.items():
         if found := [by_word[word] for word in spellings.split() if word in by_word]:
             roles[role] = found[0]
+    if by_word.keys() >= {"x0", "y0", "x1", "y1"} and "x2" not in roles:
+        roles |= {
+            role: by_word[word] for role, word in zip(_BOXES["xyxy"], ("x0", "y0", "x1", "y1"), strict=True)
+        }
     if "file" in roles and _word(roles.get("id", "")) == "id":  # That one numbers the rows.
         del roles["id"]
     if "image" in by_word and "file" not in roles and roles["id"] != by_word["image"]:
         roles["file"] = by_word["image"]
     if "name" in by_word and not roles.keys() & {"id", "file"}:
         roles["file"] = by_word["name"]
-    # Beside corners, a width and a height are often the image's.
+    # Beside corners or a whole box, a width and a height are often the image's.
+    if "box" in roles and _word(roles.get("w", "")) == "width":
+        del roles["w"]
     box = next((each for each in (*_BOXES.values(), ("box",)) if roles.keys() >= set(each)), None)
     unused = (NUMBER_ROLES | {"box"}) - {"score", *box} if box else set()
     return {role: name for role, name in roles.items() if role not in unused}
@@ -91,7 +97,7 @@ def detections_from(fields: Mapping[str, Any], source: Source, place: Place) -> 
     columns = {role: fields[name] for role, name in roles.items()}
     form = _named_form(roles)
     boxes = np.column_stack([columns[role] for role in _BOXES[form]]) if form else columns["box"]
-    form = "xyxy" if _word(roles.get("box", "")) == "xyxy" else form
+    form = "xyxy" if _word(roles.get("box", "")).endswith("xyxy") else form
     image_ids, file_names = columns["id" if "id" in roles else "file"], columns.get("file")
     if "video" in roles and file_names is None and _word(roles["id"]).startswith("frame"):
         image_ids = file_names = [

@@ -93,9 +93,15 @@ def _read_sequence(folder: Path, file: Path, root: Path) -> _Sequence:
     table = TextTable.of(file)
     width = max(table.width, len(BOX_COLUMNS))
     # MOT15 has ten columns, and its last three are a place in the world.
-    names = [*BOX_COLUMNS, "flag", *(("class", "visibility") if width < 10 else ("", "", ""))][:width]
+    more = ("world x", "world y", "") if width == 10 else ("class", "visibility", *[""] * width)
+    names = [*BOX_COLUMNS, "flag", *more][:width]
     values, place = table.read(names, [None if name in ("", "id") else float for name in names])
     columns = dict(zip(names, values, strict=True))
+    if width == 10 and _are_classes(columns["world x"], columns["world y"]):
+        raise UserError(
+            f"{file}: the eighth of its ten columns looks like a class, where MOT15 has a place in the "
+            "world; write MOT16's nine columns and classes"
+        )
     frames = whole_numbers(columns["frame"], "frame", place)
     file_names, size = _frames_of(folder, int(frames.max(initial=0)))
     require_frames(frames, len(file_names), place)
@@ -114,6 +120,16 @@ def _read_sequence(folder: Path, file: Path, root: Path) -> _Sequence:
         ((classes != _PEDESTRIAN) | (columns.get("flag", 1) == 0))[kept],
         np.where(visibility >= 0, visibility, np.nan)[kept],
         len(frames) - len(kept),
+    )
+
+
+def _are_classes(eighth: Floats, ninth: Floats) -> bool:
+    """Whole numbers that vary, and after them a visibility, a level or nothing, as in VisDrone's files."""
+    return bool(
+        len(eighth)
+        and 0 <= eighth.min() < eighth.max()
+        and not (eighth % 1).any()
+        and np.abs(ninth).max() <= 2
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from reploss.datasets.arrays import LARGEST_SHARE, Floats, Ints, Place, whole_numbers
+from reploss.datasets.arrays import LARGEST_SHARE, Floats, Ints, Place, are_corners, whole_numbers
 from reploss.datasets.fields import is_number
 from reploss.datasets.images import IMAGE_SUFFIXES, image_size
 from reploss.datasets.source import Format, Reader, Source, choose_split
@@ -120,10 +120,11 @@ def _read_folder(source: Source) -> Annotations:
     split = None
     if splits := [name for name in _SPLITS if (images / name).is_dir()]:
         split = choose_split(source.path, splits, source.split)
-    names = None
+    names, keypoints = None, False
     for above in (_swapped(images, "images", "labels"), folder, *folder.parents[:2]):
         if not names and (file := _yaml_file(Source(above)) if above.is_dir() else None):
-            listed = _read_yaml(file).names or []
+            data = _read_yaml(file)
+            listed, keypoints = data.names or [], bool(data.kpt_shape)
             names = [
                 str(name)
                 for _, name in sorted(listed.items() if isinstance(listed, dict) else enumerate(listed))
@@ -131,7 +132,7 @@ def _read_folder(source: Source) -> Annotations:
         for file in (above / name for name in _NAME_LISTS if not names and (above / name).is_file()):
             names = [line.strip() for line in read_text(file).splitlines() if line.strip()]
     files = files_in(images / (split or ""), IMAGE_SUFFIXES, _DEPTH)
-    return replace(_assemble(source.path, files, names, keypoints=False), split=split)
+    return replace(_assemble(source.path, files, names, keypoints), split=split)
 
 
 def _assemble(source: Path, images: Sequence[Path], names: list[str] | None, keypoints: bool) -> Annotations:
@@ -147,6 +148,8 @@ def _assemble(source: Path, images: Sequence[Path], names: list[str] | None, key
     index, rows, place = _joined(labels, unique)
     boxes = [row[:5] if keypoints else _around(row) if len(row) > 6 and len(row) % 2 else row for row in rows]
     values = _numbers(boxes, 5, "class, centre x, centre y, width and height", place)
+    if are_corners(1000 * values[:, 1:], np.zeros(len(values), np.int64)):
+        raise UserError(f"{source}: the boxes look like corners, not centre, width and height; convert them")
     classes = whole_numbers(values[:, 0], "class", place)
     names = names or [str(number) for number in range(min(int(classes.max(initial=0)) + 1, MAX_CLASSES))]
     for row in np.flatnonzero((classes < 0) | (classes >= len(names)))[:1].tolist():
@@ -223,6 +226,8 @@ def _read_detections(source: Source) -> Detections:
         raise UserError(f"{place(0)}: no confidence; in Ultralytics, predict with save_conf=True")
     rows = [row[:6] if len(row) == 7 and row[6].isdigit() else row for row in rows]  # A tracker adds its id.
     values = _numbers(rows, 6, "class, centre x, centre y, width, height and confidence", place)
+    if values[:, 5].max(initial=0) > 1 and not (values[:, 5] % 1).any():
+        raise UserError(f"{folder}: rows end in a track's id, not a confidence; track with save_conf=True")
     skipped = len(folder.as_posix()) + 1 if folder.parts else 0
     names = np.array([file.as_posix()[skipped:-4] for file in files], dtype=object)[index]
     detections = Detections(
