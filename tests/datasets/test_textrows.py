@@ -79,3 +79,11 @@ def test_bad_rows_are_refused(tmp_path, text, message):
 def test_a_column_of_classes_is_not_passed_over(tmp_path, names, values):
     path = write(tmp_path / "dt.csv", f"image,x,y,w,h,score,{names}\n1,2,3,4,5,0.5,{values}\n")
     assert read_text_detections(path).category_ids.tolist() == [3]
+
+
+def test_decimal_commas_beside_a_quoted_separator(tmp_path):
+    text = 'image;x;y;w;h;score\n"a;""1"".jpg";1,5;2;3;4;0,5\nb,2.jpg;1;2;3;4,5;0,25\n'
+    detections = read_text_detections(write(tmp_path / "dt.csv", text))
+    assert detections.image_ids.tolist() == ['a;"1".jpg', "b,2.jpg"]
+    assert detections.boxes.tolist() == [[1.5, 2, 3, 4], [1, 2, 3, 4.5]]
+    assert detections.scores.tolist() == [0.5, 0.25]

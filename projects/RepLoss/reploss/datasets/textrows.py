@@ -47,13 +47,13 @@ class TextTable:
         lines = read_start(path).splitlines()
         start, header = 0, None
         for index, line in enumerate(lines[:_MAX_TITLE_LINES]):
-            if _is_row(line) and sum(map(is_number, _DELIMITERS.split(line))) >= _FEWEST_NUMBERS:
+            if is_row(line) and sum(map(is_number, _DELIMITERS.split(line))) >= _FEWEST_NUMBERS:
                 start = index if all(_is_title(above, line) for above in lines[:index]) else 0
                 break
             if names := _as_header(line):
                 start, header = index + 1, names
                 break
-        rows = [line.strip(" ") for line in islice(filter(_is_row, lines[start:]), _SAMPLE_ROWS)]
+        rows = [line.strip(" ") for line in islice(filter(is_row, lines[start:]), _SAMPLE_ROWS)]
         rows = rows if header else [row.strip().rstrip(_FILLER) for row in rows]
         fewest = len(header) if header else _FEWEST_NUMBERS + 1
         fitting = (each for each in _SEPARATORS if rows and len(_split(rows[0], each)) >= fewest)
@@ -82,7 +82,7 @@ class TextTable:
         @cache
         def rows_by_line() -> dict[int, str]:
             lines = enumerate(read_text(self.path).splitlines(), 1)
-            return {number: line for number, line in islice(lines, self.start, None) if _is_row(line)}
+            return {number: line for number, line in islice(lines, self.start, None) if is_row(line)}
 
         def place(row: int) -> str:
             return f"{self.path}: line {next(islice(rows_by_line(), row, None))}"
@@ -126,17 +126,19 @@ class TextTable:
             line = line.strip().rstrip(_FILLER)
         if self.mixes_commas:
             return line.replace(",", " ")
-        if self.separator in (";", "\t") and "," in line:  # There, a comma in a number is the decimal mark.
-            values = line.split(self.separator)
+        # Beside another separator, a comma in a number is the decimal mark.
+        if self.separator and "," in line and self.separator != ",":
+            values = _split(line, self.separator)
             values[: len(kinds)] = [
                 value.replace(",", ".") if kind is float else value
                 for value, kind in zip(values, kinds, strict=False)
             ]
-            return self.separator.join(values)
+            return self.separator.join('"' + value.replace('"', '""') + '"' for value in values)
         return line
 
 
-def _is_row(line: str) -> bool:
+def is_row(line: str) -> bool:
+    """Whether a line is neither blank nor a comment."""
     return line.lstrip(_FILLER)[:1] not in ("", "#")
 
 
@@ -145,7 +147,7 @@ def _is_title(line: str, row: str) -> bool:
     words = _DELIMITERS.split(line.strip(_FILLER))
     is_prose = sum(map(is_number, words)) < 2 and not is_number(words[0])
     separator = next((each for each in _SEPARATORS if each and each in row), None)
-    return not _is_row(line) or (is_prose and len(_split(line.strip(_FILLER), separator)) < _FEWEST_NUMBERS)
+    return not is_row(line) or (is_prose and len(_split(line.strip(_FILLER), separator)) < _FEWEST_NUMBERS)
 
 
 def _split(line: str, separator: str | None) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from reploss.datasets.fields import find_roles, is_number
 from reploss.datasets.structures import Detections
-from reploss.datasets.textrows import TextTable, _is_row
+from reploss.datasets.textrows import TextTable, is_row
 from reploss.errors import UserError
 from reploss.files import read_text
 from reploss.inference.nms.suppression import Kept
@@ -38,7 +38,7 @@ def rewritten(path: Path, detections: Detections, kept: Kept) -> dict[Path, byte
         name, _, first = detections.place(row).rpartition(": line ")
         file = Path(name)
         lines = read_text(file).splitlines(keepends=True)
-        rows = [at for at in range(int(first) - 1, len(lines)) if _is_row(lines[at].strip())]
+        rows = [at for at in range(int(first) - 1, len(lines)) if is_row(lines[at].strip())]
         score = _score_pattern(file, kind)
         for at, (old, value) in zip(rows, islice(edits, len(rows)), strict=True):
             if value != old:
