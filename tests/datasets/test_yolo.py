@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -74,7 +72,8 @@ def test_what_ultralytics_writes(tmp_path):
     from ultralytics.engine.results import Results
     from ultralytics.models.yolo.detect import DetectionValidator
 
-    file, validator = data_set(tmp_path), SimpleNamespace(jdict=[], class_map=[1, 2])
+    file, validator = data_set(tmp_path), DetectionValidator(save_dir=tmp_path / "val")
+    validator.jdict, validator.class_map = [], [1, 2]
     for at in range(12):
         rows = torch.tensor(
             [[*corners(box), score, NAMES.index(name)] for i, name, box, score in ROWS if i == at]
@@ -83,7 +82,7 @@ def test_what_ultralytics_writes(tmp_path):
         result.save_txt(tmp_path / f"run/labels/{at}.txt", save_conf=True)
         result.save_txt(tmp_path / f"unscored/labels/{at}.txt")
         found = {"bboxes": rows[:, :4], "conf": rows[:, 4], "cls": rows[:, 5]}
-        DetectionValidator.pred_to_json(validator, found, {"im_file": f"/x/{at}.png"})
+        validator.pred_to_json(found, {"im_file": f"/x/{at}.png"})
     listed = write(tmp_path / "predictions.json", validator.jdict)
     exported = write(
         tmp_path / "gt.json", truth("{}.png".format, categories={0: "all", 1: "car", 2: "person"})
