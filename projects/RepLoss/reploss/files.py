@@ -1,7 +1,7 @@
 """Reading within a size limit, and writing that never leaves half a file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,10 +25,15 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def read_text(path: Path) -> str:
     """The file as UTF-8, with or without a byte-order mark."""
+    return as_text(read_bytes(path), path)
+
+
+def as_text(data: Buffer, where: object) -> str:
+    """Bytes as `read_text` takes them. `where` names them in an error."""
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return str(data, "utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f"{path}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+        raise UserError(f"{where}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
 
 
 def read_start(path: Path, size: int = 2**14) -> str:

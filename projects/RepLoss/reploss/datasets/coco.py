@@ -18,7 +18,7 @@ from reploss.datasets.jsonfile import NO_BOX, Box, Pixels, box_array, decode, de
 from reploss.datasets.source import Format, Reader, Source, choose_split
 from reploss.datasets.structures import Annotations, Detections, visible_share
 from reploss.errors import UserError
-from reploss.files import PathLike, read_text
+from reploss.files import PathLike, read_bytes, read_text
 
 _CategoryId = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _VIDEO_FOLDER = re.compile(r".*(?=/img1/)|.*set\d+[/_]V\d+")  # MOTChallenge's and Caltech's
@@ -80,7 +80,7 @@ def read_coco(path: PathLike) -> Annotations:
     """
     dataset = decode(read_text(Path(path)), _Dataset, path)
     images = sorted(dataset.images, key=lambda image: (isinstance(image.id, str), image.id))
-    rows = decode_columns(bytes(dataset.annotations).decode(), _Annotation, f"{path}: annotations", _columns)
+    rows = decode_columns(dataset.annotations, _Annotation, f"{path}: annotations", _columns)
     from_evaluator = not np.isnan(rows["vis_ratio"]).all()
     _require_no_other_class(dataset.annotations, path)
 
@@ -225,13 +225,13 @@ def _read_truth(source: Source) -> Annotations:
 
 
 def _read_detections(source: Source) -> Detections:
-    text = read_text(source.path)
     if not source.start.startswith("{"):
-        return read_objects(text, source)
+        return read_objects(read_bytes(source.path), source)
+    text = read_text(source.path)
     if not source.has_key("annotations"):  # One object a line.
-        return read_objects(f"[{_NEXT_OBJECT.sub('},', text)}]", source)
+        return read_objects(f"[{_NEXT_OBJECT.sub('},', text)}]".encode(), source)
     dataset = decode(text, _Predictions, source.path)
-    detections = read_objects(bytes(dataset.annotations).decode(), source)
+    detections = read_objects(bytes(dataset.annotations), source)
     # Such a file numbers its images and classes for itself, so their names are what counts.
     files = {image.id: image.file_name for image in dataset.images if image.file_name}
     names = {category.id: category.name for category in dataset.categories}

@@ -22,8 +22,9 @@ from reploss.datasets.jsonfile import Box, box_array, decode, decode_columns, id
 from reploss.datasets.source import Source
 from reploss.datasets.structures import Detections
 from reploss.errors import UserError
-from reploss.files import PathLike, read_text, write_atomically
+from reploss.files import PathLike, as_text, read_bytes, write_atomically
 
+_FIRST_OBJECT_BYTES = 2**18
 _ROLE_TYPES = {"box": Box, "id": int | str, "file": int | str, "video": int | str}
 
 
@@ -38,27 +39,28 @@ class _Result(msgspec.Struct, gc=False, omit_defaults=True):
 
 def read_coco_results(path: PathLike) -> Detections:
     """A COCO results list: objects of `image_id`, `bbox`, `score` and, optionally, `category_id`."""
-    return read_objects(read_text(Path(path)), Source(Path(path))).noting(source=str(path), format="coco")
+    return read_objects(read_bytes(Path(path)), Source(Path(path))).noting(source=str(path), format="coco")
 
 
-def read_objects(text: str, source: Source) -> Detections:
+def read_objects(data: bytes, source: Source) -> Detections:
     """A JSON list of detections. No field is dropped unseen, even if only one object has it."""
     path = source.path
     try:
-        first = json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))[0]
+        start = data[:_FIRST_OBJECT_BYTES].decode(errors="replace")
+        first = json.JSONDecoder().raw_decode(start, max(start.find("{"), 0))[0]
         if not isinstance(first, dict):
             raise ValueError
-        fields = _columns(text, first, path)
+        fields = _columns(data, first, path)
     except (ValueError, RecursionError):  # The first object does not speak for all, or something is wrong.
-        rows = decode(text, list[dict[str, Any]], path)
+        rows = decode(as_text(data, path), list[dict[str, Any]], path)
         if not rows:
             return Detections([], [], [])
         examples = {key: value for row in rows for key, value in row.items()}
-        fields = _columns(text, examples, path)
+        fields = _columns(data, examples, path)
     return detections_from(fields, source, lambda row: f"{path}: detection {row + 1}")
 
 
-def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def _columns(data: bytes, example: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """Every field of the objects, which have no other keys than the example. Unneeded ones are None."""
     roles = find_roles(list(example))
     if missing := missing_field(roles):
@@ -97,7 +99,7 @@ def _columns(text: str, example: Mapping[str, Any], path: Path) -> dict[str, Any
     def columns(rows: list[Any]) -> dict[str, NDArray[Any]]:
         return {key: column(rows, slot, types.get(key)) for slot, key in keys.items() if key in wanted}
 
-    fields = dict.fromkeys(example) | decode_columns(text, row, path, columns)
+    fields = dict.fromkeys(example) | decode_columns(data, row, path, columns)
     for key in nested:
         fields |= _inner_fields(fields.pop(key), key, key == roles.get("box"), path)
     return fields

@@ -1,7 +1,8 @@
 """Typed JSON decoding, with errors that name the file and the place."""
 
+import codecs
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Buffer, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 
 from reploss.datasets.arrays import MAX_COORDINATE, Floats
 from reploss.errors import UserError
+from reploss.files import as_text
 
 Box = tuple[float, float, float, float]
 NO_BOX: Box = (float("nan"),) * 4
 Pixels = Annotated[int, msgspec.Meta(ge=0, le=int(MAX_COORDINATE))]
 
 _PIECE = 2**16
-_FIRST_KEY = re.compile(r'{\s*"\w*"')
+_FIRST_KEY = re.compile(rb'{\s*"\w*"')
 _PACKED_BOX = np.dtype([("tag", "u1"), ("numbers", [("tag", "u1"), ("value", ">f8")], 4)])  # In MessagePack
 
 
@@ -37,29 +39,29 @@ def id_array(values: Sequence[int | str]) -> NDArray[Any]:
 
 
 def decode_columns(
-    text: str, row: Any, where: object, columns: Callable[[list[Any]], Mapping[str, NDArray[Any]]]
+    data: Buffer, row: Any, where: object, columns: Callable[[list[Any]], Mapping[str, NDArray[Any]]]
 ) -> dict[str, NDArray[Any]]:
-    """The `columns` of a JSON list of `row`s.
+    """The `columns` of a JSON list of `row`s, in UTF-8.
 
     It is decoded piece by piece, so that its objects stay in the processor's cache and never fill memory.
     A cut inside a string or an object leaves a piece that is not JSON, and then the whole is decoded.
     """
     decoder = msgspec.json.Decoder(list[row], strict=False)
     try:
-        parts = [columns(decoder.decode(piece)) for piece in _pieces(text)]
-    except (msgspec.DecodeError, RecursionError):
-        parts = [columns(decode(text, list[row], where))]
+        parts = [columns(decoder.decode(piece)) for piece in _pieces(memoryview(data))]
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        parts = [columns(decode(as_text(data, where), list[row], where))]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _pieces(text: str) -> Iterator[str]:
-    first_key = _FIRST_KEY.search(text, 0, _PIECE)
-    between_rows = re.compile(rf"}}\s*,\s*(?={re.escape(first_key[0]) if first_key else '{'})")
-    start, opening = 0, ""
-    while cut := between_rows.search(text, start + _PIECE):
-        yield f"{opening}{text[start : cut.start()]}}}]"
-        start, opening = cut.end(), "["
-    yield opening + text[start:]
+def _pieces(data: memoryview) -> Iterator[bytes]:
+    first_key = _FIRST_KEY.search(data, 0, _PIECE)
+    between_rows = re.compile(rb"}\s*,\s*(?=%b)" % re.escape(first_key[0] if first_key else b"{"))
+    start, opening = 3 * (data[:3] == codecs.BOM_UTF8), b""
+    while cut := between_rows.search(data, start + _PIECE):
+        yield b"".join((opening, data[start : cut.start()], b"}]"))
+        start, opening = cut.end(), b"["
+    yield opening + data[start:]
 
 
 def decode[T](text: str, kind: type[T], where: object) -> T:
