@@ -3,9 +3,17 @@
 import pytest
 
 from reploss.errors import UserError
+from tests.datasets.samples import odgt
 from tests.datasets.street import PEOPLE, ROWS, corners, is_perfect, lines, results, scored, truth
 
 NUMBERS = {"person": 4, "car": 7}
+
+
+def crowdhuman_lines():
+    boxes = [
+        [{"box": b, "score": s, "cid": NUMBERS[c]} for i, c, b, s in ROWS if i == at] for at in range(12)
+    ]
+    return odgt(*({"ID": f"f{at}", "dtboxes": each} for at, each in enumerate(boxes)))
 
 
 def mot_rows(track, more):
@@ -21,6 +29,7 @@ def mot_rows(track, more):
         ("cid", results(rows=ROWS, more=lambda _, label: {"cid": NUMBERS[label]})),
         ("k", results(rows=ROWS, more=lambda _, label: {"category_id": 1, "k": str(NUMBERS[label])})),
         ("extra.k", results(rows=ROWS, more=lambda _, label: {"extra": {"k": NUMBERS[label]}})),
+        ("cid", crowdhuman_lines()),
         ("column 7", "image,x,y,w,h,score,\n" + lines([i + 1, *b, s, NUMBERS[c]] for i, c, b, s in ROWS)),
         ("column 8", mot_rows(lambda row, _: row, lambda row, number: [number, row % 3])),
         ("column 10", mot_rows(lambda row, _: row, lambda _, number: [-1, -1, number])),
@@ -39,6 +48,7 @@ def test_is_refused_until_its_value_is_named(tmp_path, field, dt):
     "more",
     [
         lambda image, _: {"camera": image % 2},
+        lambda image, _: {"category_id": 1, "attributes": {"age_class": image % 3, "labels": ["a"]}},
         lambda _, label: {"track_id": NUMBERS[label]},
         lambda image, label: {"level": 2 if label == "car" else 3 + image % 2},
     ],

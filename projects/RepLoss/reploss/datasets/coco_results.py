@@ -72,6 +72,8 @@ def _columns(data: bytes, example: Mapping[str, Any], path: Path) -> dict[str, A
     }
     # A mask's run lengths are an object too, and far the largest field.
     nested = [key for key, value in example.items() if isinstance(value, dict) and "counts" not in value]
+    if any(map(may_hold_classes, example)):  # Then other objects hold attributes, and not the class.
+        nested = [key for key in nested if key in types or may_hold_classes(key)]
     if roles.get("box") in nested:
         types[roles["box"]] = dict[str, float]
     wanted = {

@@ -140,7 +140,10 @@ def _read_detections(source: Source) -> Detections:
         image_sizes={record.id: (record.width or 0, record.height or 0) for record in records},
         place=place,
     )
-    return detections.noting(lists_images=True, passed_over=passed_over if others else ())
+    unplaced = {key: np.fromiter(others[key], object, len(rows)) for key in passed_over if others}
+    return detections.changed(other_fields=unplaced).noting(
+        lists_images=True, passed_over=passed_over if others else ()
+    )
 
 
 def _has(source: Source, key: str) -> bool:
