@@ -37,3 +37,8 @@ def test_images_are_found_only_inside_the_folder(tmp_path):
     annotations = Annotations.from_arrays(range(4), [], [], file_names=names)
     for folder in ("images", "images/val", "images/val/ulm"):
         assert find_images(annotations, tmp_path / folder) == {0: inside}
+
+
+def test_visibility_in_percent_is_refused():
+    with pytest.raises(UserError, match="not a percentage"):
+        Annotations.from_arrays([1], [0, 0], [[1, 1, 40, 90]] * 2, visibility=[30, 90])

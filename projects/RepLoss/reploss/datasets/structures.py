@@ -166,6 +166,9 @@ class Annotations:
         sizes = np.broadcast_to(sizes, (len(ids), 2)).copy()
         if box_format is None and (looks := _not_pixel_sizes(full, sizes[index, 0])):
             raise UserError(f"{source}: {looks}; say what they are with `box_format`")
+        shown = column("visibility", visibility, visible_share(full, visible), np.float64)
+        if visibility is not None and np.count_nonzero((shown > 5) & (shown <= 100)) > rows / 2:
+            raise UserError(f"{source}: visibility is a share from 0 to 1, not a percentage")
         if sequences is not None:
             sequences = np.unique(as_column("sequences", sequences, len(ids)), return_inverse=True)[1]
         declared = range(1, len(class_names) + 1) if category_ids is None else category_ids
@@ -184,7 +187,7 @@ class Annotations:
             ignore=ignored,
             is_region=column("is_region", is_region, ignored, bool) & ignored,
             heights=column("heights", heights, full[:, 3], np.float64),
-            visibility=column("visibility", visibility, visible_share(full, visible), np.float64),
+            visibility=shown,
             source=source,
             sequences=sequences,
         )
