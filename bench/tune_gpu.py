@@ -52,7 +52,7 @@ def graphs(tile: Tile, cases: list[list[Any]]) -> list[measuring.Call]:
     for (batch,) in cases:
         call = torch.no_grad()(loss_contenders.fused(tile.loss, "triton")(batch))
         wanted = call()
-        with patch.multiple(module, MAX_PROGRAMS=tile.programs, **{name: kernel}):
+        with patch.object(module, "MAX_PROGRAMS", tile.programs), patch.object(module, name, kernel):
             torch.testing.assert_close(call(), wanted, rtol=1e-4, atol=0)
             captured.append(measuring.captured(call))
             captured[-1].kernel = kernel  # type: ignore[attr-defined]  # Freeing it would unload its code.

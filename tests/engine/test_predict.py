@@ -69,22 +69,26 @@ def test_turned_grey_and_rgba_images_work_and_an_unreadable_one_is_named(
     picture.convert("L").save(tmp_path / "grey.png")
     Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257).save(tmp_path / "grey16.png")
     picture.resize((768, 384)).save(tmp_path / "twice.jpg")
+    Image.open(tmp_path / "twice.jpg").resize(picture.size, Image.Resampling.BILINEAR).save(
+        tmp_path / "halved.png"
+    )
     (tmp_path / "cut.png").write_bytes(street.read_bytes()[:2000])
 
     out = tmp_path / "out"
     assert reploss("predict", checkpoint, tmp_path, "--out", out) != 0
     skipped, summary = capsys.readouterr().err.splitlines()
-    assert "cut.png" in skipped and "1 of 7 images" in summary
+    assert "cut.png" in skipped and "1 of 8 images" in summary
     assert rows_of(out, "plain.png") == rows_of(out, "turned.png") == rows_of(out, "é rgba.PNG") != []
     assert rows_of(out, "grey.png") == rows_of(out, "grey16.png") != []
-    surest = 2 * np.array(rows_of(out, "plain.png")[0][:4])
-    assert np.abs(np.array(rows_of(out, "twice.jpg"))[:, :4] - surest).max(axis=1).min() < 8
+    assert (
+        rows_of(out, "twice.jpg") == (np.array(rows_of(out, "halved.png")) * [2, 2, 2, 2, 1]).tolist() != []
+    )
     assert Image.open(out / "pictures/turned.png").size == picture.size
 
     assert "--overwrite" in refusal(capsys, "predict", checkpoint, tmp_path, "--out", out)
     (tmp_path / "cut.png").unlink()
     assert reploss("predict", checkpoint, tmp_path, "--out", out, "--overwrite") == 0
-    assert len(list((out / "pictures").rglob("*"))) == 6
+    assert len(list((out / "pictures").rglob("*"))) == 7
 
 
 def test_overwrite_replaces_only_what_was_written_here(checkpoint, street, tmp_path, capsys):

@@ -77,7 +77,7 @@ def test_channels_and_depth_do_not_matter(streets, tmp_path):
         (np.ones((3, 50, 3), np.uint8), r"shape is \[3, 50, 3\]"),
         (np.ones((8, 50, 60, 3), np.uint8), "a list for several"),
         (np.ones((50, 0, 3), np.uint8), "no pixels"),
-        (Image.new("F", (50, 60)), "which value is white"),
+        (Image.new("F", (50, 60)), "no fixed range"),
         (torch.ones(3, 50, 60), "Tensor"),
         (None, "NoneType"),
         ("missing.jpg", "missing.jpg"),

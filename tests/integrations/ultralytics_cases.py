@@ -1,6 +1,7 @@
 """RepLossTrainer against the real package. test_ultralytics.py runs this file in a process of its own."""
 
 import csv
+import json
 import math
 import os
 import shutil
@@ -72,7 +73,8 @@ def folder(tmp_path_factory):
     files["plain"] = {"nc": 2, "backbone": layers, "head": [[[2, 3], 1, "Detect", ["nc"]]]}
     files["end2end"] = files["plain"] | {"end2end": True, "reg_max": 1}
     for name, content in files.items():
-        (folder / f"{name}.yaml").write_text(yaml.safe_dump(content))
+        # Through JSON, so that no list is shared: Ultralytics reads no YAML aliases.
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(json.loads(json.dumps(content))))
     return folder
 
 

@@ -50,6 +50,8 @@ class Wrapped(torch.nn.Module):
 
 
 def traced(function, example):
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch traces only for ONNX")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)

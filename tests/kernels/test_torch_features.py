@@ -43,8 +43,12 @@ def test_compiles_as_one_graph_for_any_size(backend, make):
 
 @both_losses
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
-@pytest.mark.parametrize("trace", [lambda f, x: make_fx(f)(x), torch.jit.trace], ids=["make_fx", "jit"])
+@pytest.mark.parametrize(
+    "trace", [lambda f, x: make_fx(f)(x), getattr(torch.jit, "trace", None)], ids=["make_fx", "jit"]
+)
 def test_a_traced_call_follows_new_inputs(backend, make, trace):
+    if trace is None:
+        pytest.skip("this PyTorch has no torch.jit.trace")
     values, others = backend.place(make(0))
 
     def loss(values):

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import NoReturn
 
 from reploss import __version__
@@ -51,6 +52,8 @@ def run_command(argv: list[str]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the terminal's encoding.
     try:
         run_command(list(sys.argv[1:] if argv is None else argv))
         return 0

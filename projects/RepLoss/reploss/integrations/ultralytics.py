@@ -121,7 +121,7 @@ class _LossWithRepulsion(v8DetectionLoss):
     def get_assigned_targets_and_loss(self, *inputs: Any, **options: Any) -> tuple:
         with _calls_to(self.assigner) as assigner_calls, _calls_to(self.bbox_loss) as box_loss_calls:
             assignment, losses, items = super().get_assigned_targets_and_loss(*inputs, **options)
-        (_, boxes, _, labels, truth, _), (_, targets, scores, positive, index) = assigner_calls[0]
+        (_, boxes, _, labels, truth, *_), (_, targets, scores, positive, index) = assigner_calls[0]
         # Older releases skip the box loss when there are no positives, and the head then gets no gradient.
         if box_loss_calls:
             (_, in_strides, *_), _ = box_loss_calls[0]

@@ -126,10 +126,12 @@ def _custom(custom: CfgNode, split: str) -> DataSplit:
 def _read_split_or_whole(path: Path, protocol: str | None, split: str) -> Annotations:
     try:
         return datasets.read_annotations(path, protocol, split)
-    except datasets.NoSuchSplitError:
+    except datasets.NoSuchSplitError as error:
         whole = datasets.read_annotations(path, protocol)
         if whole.split:  # The path holds splits, and another must not stand in for the one that it lacks.
-            raise
+            raise UserError(
+                str(error).replace("choose from", "it has").removesuffix(" with `split`")
+            ) from None
         return whole
 
 
