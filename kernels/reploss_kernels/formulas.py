@@ -36,6 +36,7 @@ def bind(language: Any, jit: Callable[[Any], Any], *own: ModuleType) -> Any:
     for source in (globals(), *map(vars, own)):
         scope.update(source, tl=language)
     for name, formula in list(scope.items()):
-        if isinstance(formula, FunctionType) and formula is not bind:
+        # From Python 3.14, a module's annotations are a function too.
+        if isinstance(formula, FunctionType) and name not in ("bind", "__annotate__"):
             scope[name] = jit(FunctionType(formula.__code__, scope, name))
     return copy

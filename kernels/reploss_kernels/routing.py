@@ -32,7 +32,8 @@ def takes_cpu_kernel(backend: str, values: Tensor, *, from_any_device: bool = Fa
 
 
 def is_exported() -> bool:
-    return torch.compiler._is_exporting_flag  # torch.compile takes `is_exporting()` for True.
+    # Where this flag exists, as in PyTorch 2.10, torch.compile takes `is_exporting()` for True.
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def is_recorded() -> bool:

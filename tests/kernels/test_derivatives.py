@@ -66,6 +66,14 @@ def compiled(f, backend="aot_eager"):
     return torch.compile(f, backend=backend, fullgraph=True)
 
 
+def traced_forward_mode(f, x):
+    try:
+        forward_mode(compiled(torch.sin, "eager"), x.detach())
+    except torch._dynamo.exc.Unsupported:
+        pytest.skip("this PyTorch compiles nothing that takes a dual tensor")
+    return forward_mode(compiled(f, "eager"), x.detach())
+
+
 FIRST_ORDER = {
     "create_graph": gradient_with_a_graph,
     "one term of two": lambda f, x: gradient(lambda x: f(x, terms=slice(-1, None)), x),
@@ -101,7 +109,7 @@ TRANSFORMS = {
     "vmap of grad": lambda f, x: func.vmap(func.grad(total(f)))(torch.stack([x, x + 1])),
     "functionalize": lambda f, x: func.functionalize(f)(x.detach()),
     "compiled grad": lambda f, x: compiled(func.grad(total(f)))(x.detach()),
-    "forward mode, traced": lambda f, x: forward_mode(compiled(f, "eager"), x.detach()),
+    "forward mode, traced": traced_forward_mode,
 }
 
 
