@@ -50,7 +50,7 @@ test-oldest-triton: env
 test-newest: $(READY)
 	test -d $(NEWEST) || "$(CONDA)" create --yes --prefix "$(CURDIR)/$(NEWEST)" --override-channels \
 	    --channel conda-forge python=$(file < .python-version) pip libgl libglib libxcb
-	$(NEWEST)/$(PIP:.venv/%=%) --upgrade --editable ".[$$($(BIN)/python -c '$(EXTRAS)')]" pytest pycocotools setuptools
+	$(NEWEST)/$(PIP:.venv/%=%) --upgrade --editable ".[$$($(BIN)/python -c '$(EXTRAS)')]" pytest pycocotools setuptools cloudpickle
 	$(NEWEST)/bin/python -m pytest
 
 lint: $(READY)

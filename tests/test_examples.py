@@ -46,7 +46,9 @@ def test_torchvision_gains_the_two_terms_on_its_own_scale():
     terms = repulsion_loss(moved, PEOPLE, matched[0][positive], boxes, labels, backend="reference")
     for name, term in zip(("loss_rep_gt", "loss_rep_box"), terms, strict=True):
         loss = losses.pop(name)
-        assert term > 0 and loss.item() == pytest.approx(0.5 * term * len(boxes) / sum(map(len, rois)), 1e-4)
+        assert term > 0 and loss.item() == pytest.approx(
+            0.5 * term.item() * len(boxes) / sum(map(len, rois)), 1e-4
+        )
         assert torch.autograd.grad(loss, predictor.bias, retain_graph=True)[0][8:].any()
     assert losses == wanted
     assert model.state_dict().keys() == stock.state_dict().keys() and len(model.eval()(images)) == 2

@@ -118,7 +118,7 @@ def test_the_printed_command_gives_the_printed_score_without_detectron2(tmp_path
         ("--gt gt.json --dt none.json", "no detections"),
         ("--gt gt.json --dt dt.json --subsets all crowd", "one subset"),
         ("--gt gt.json --dt dt.json --subsets height=900:", "choose another subset"),
-        ("--gt gt.json --dt dt.json --protocol voc --metric mr", "voc has no mr"),
+        ("--gt gt.json --dt people.json --protocol voc --metric mr", "voc has no mr"),
         ("--gt gt.json --dt dt.json --thresholds 45", "from 0 to 1"),
     ],
 )
@@ -126,6 +126,9 @@ def test_a_mistake_gives_one_line(words, message, tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     FORMATS["coco"](tmp_path, *scenes(4))
     save(tmp_path / "none.json", [])
+    save(
+        tmp_path / "people.json", objects(scenes(4)[1])
+    )  # voc scores the horses too, and they are misplaced.
     assert main(["nms-sweep", "--out", "out", *words.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "out").exists()

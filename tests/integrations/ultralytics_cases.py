@@ -139,11 +139,11 @@ def test_weight_zero_is_the_stock_trainer_and_the_default_is_not(family, argumen
 
 def expected_terms(stock, outputs, batch, images):
     """From one stock head's own decoding and assignment, an image at a time."""
-    (positive, index, _, anchors, strides), *_ = stock.get_assigned_targets_and_loss(outputs, batch)
+    assigned = []
+    with stock.assigner.register_forward_hook(lambda _, inputs, result: assigned.append(result)):
+        (positive, index, _, anchors, strides), *_ = stock.get_assigned_targets_and_loss(outputs, batch)
+    scores = assigned[0][2]
     boxes = stock.bbox_decode(anchors, outputs["boxes"].transpose(1, 2).contiguous()) * strides
-    truth = torch.nn.utils.rnn.pad_sequence(images, batch_first=True)
-    inputs = outputs["scores"].transpose(1, 2).sigmoid(), boxes, anchors * strides
-    scores = stock.assigner(*inputs, truth[..., :1], truth[..., 1:], truth.any(2, keepdim=True))[2]
     terms = torch.zeros(2)
     for at, rows in enumerate(images):
         chosen = boxes[at, positive[at]], rows[:, 1:], index[at, positive[at]]
@@ -291,7 +291,7 @@ def test_compile(folder, arguments, monkeypatch):
     compiled, eager = (train(folder / "plain.yaml", arguments, compile=on) for on in (True, False))
     assert graphs
     for name in TERMS:
-        assert compiled.tloss[name] > 0 and compiled.tloss[name] == pytest.approx(eager.tloss[name], 1e-3)
+        assert 0 < float(compiled.tloss[name]) == pytest.approx(float(eager.tloss[name]), 1e-3)
 
 
 def test_distillation_keeps_the_terms(folder, arguments, tmp_path):
