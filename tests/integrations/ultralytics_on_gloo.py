@@ -29,7 +29,8 @@ class TwoCpuTrainer(RepLossTrainer):
             super()._setup_train()
 
     def validate(self):
-        with patch.object(distributed, "ReduceOp", SimpleNamespace(AVG=distributed.ReduceOp.SUM)):
+        add = distributed.ReduceOp.SUM
+        with patch.object(distributed, "ReduceOp", SimpleNamespace(AVG=add, SUM=add)):
             return super().validate()  # Gloo cannot average, so the validation losses come out doubled.
 
     def final_eval(self):
