@@ -59,7 +59,7 @@ def make_scopes(cfg: CfgNode, model: Any, batch: list[dict[str, Any]]) -> dict[s
 
     def fixed_predictions(maps: Any, rois: list[Instances]) -> tuple:
         rows = outputs[: sum(map(len, rois))].split([head.num_classes + 1, 4 * head.num_classes], 1)
-        return tuple(part.contiguous().requires_grad_() for part in rows), None
+        return tuple(part.contiguous().requires_grad_() for part in rows), None, None
 
     def losses_step() -> None:
         with patch.object(head, "_predict", fixed_predictions):

@@ -132,3 +132,41 @@ def test_a_caffe2_backbone_loads_as_detectron2_loads_it(tmp_path):
     ours = load(tmp_path / "R-18.pkl", cfg, whole=False, trust_pickle=True)
     assert (ours.backbone.bottom_up.stem.conv1.weight.numpy() == blobs["conv1_w"]).all()
     assert_close(*(each.backbone.bottom_up.state_dict() for each in (ours, stock)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda weights: {"state_dict": weights, "epoch": 3},
+        lambda weights: (
+            {f"model.backbone.conv_encoder.model.{name}": each for name, each in weights.items()}
+            | {"model.query.weight": torch.zeros(1)}
+        ),
+    ],
+    ids=["state_dict", "inside DETR"],
+)
+def test_a_resnet_is_found_wherever_another_program_saved_it(wrap, tmp_path):
+    resnet = torchvision.models.resnet18()
+    torch.save(wrap(resnet.state_dict()), tmp_path / "other.pth")
+    model = load(tmp_path / "other.pth", config(RESNET18, "Models/R50_FPN.yaml"))
+    assert model.backbone.bottom_up.res4[1].conv2.weight.equal(resnet.layer3[1].conv2.weight)
+
+
+@pytest.mark.parametrize("file", ["reploss_small", "cascade_small", "retinanet_small"])
+@pytest.mark.parametrize(("names", "person"), [(None, 0), (["car", "Person", "dog"], 1)])
+def test_a_detector_of_many_classes_keeps_its_outputs_for_people(file, names, person, tmp_path):
+    count = len(names or range(80))
+    many = {"MODEL.ROI_HEADS.NUM_CLASSES": count, "MODEL.RETINANET.NUM_CLASSES": count}
+    source = build_detector(config(many, f"Demo/{file}.yaml"))
+    torch.save({"model": source.state_dict(), "class_names": names}, tmp_path / "many.pth")
+    model = load(tmp_path / "many.pth", config(file=f"Demo/{file}.yaml"))
+    if file == "retinanet_small":
+        maps = [torch.rand(1, 32, 2, 2)] * 2
+        assert_close(model.head(maps)[0][0], source.head(maps)[0][0].view(1, 3, count, 2, 2)[:, :, person])
+        return
+    ours, theirs = (each.roi_heads.box_predictor for each in (model, source))
+    ours, theirs = (ours[2], theirs[2]) if file == "cascade_small" else (ours, theirs)
+    features = torch.rand(5, 256)
+    logits, deltas = theirs(features)
+    deltas = deltas.view(5, -1, 4)
+    assert_close(ours(features), (logits[:, [person, count]], deltas[:, person % deltas.shape[1]]))

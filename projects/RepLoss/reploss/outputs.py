@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from reploss.errors import UserError
@@ -71,6 +72,12 @@ class OutputFolder:
         """Delete an earlier run's file that this run outdates. Anyone else's file stays."""
         if self.owns(name):
             (self.folder / name).unlink()
+
+
+def unused_folder(wanted: Path, separator: str = "_") -> Path:
+    """That folder if it is new or empty, or else the first such with a number added to its name."""
+    numbered = (Path(f"{wanted}{separator}{number}") if number > 1 else wanted for number in count(1))
+    return next(each for each in numbered if not each.exists() or (each.is_dir() and not any(each.iterdir())))
 
 
 def _entry(name: PathLike, content: Path) -> bytes:

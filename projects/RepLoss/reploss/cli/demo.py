@@ -2,11 +2,11 @@
 
 import shlex
 from argparse import REMAINDER, ArgumentParser, Namespace
-from itertools import count
 from pathlib import Path
 
 from reploss.cli import run_command
 from reploss.demo.scenes import CITY, write_split
+from reploss.outputs import unused_folder
 
 CONFIG = "Demo/reploss_small.yaml"
 
@@ -20,8 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> str:
-    numbered = (Path(f"{options.out}_{number}" if number > 1 else options.out) for number in count(1))
-    out = next(folder for folder in numbered if not folder.exists() or not any(folder.iterdir()))
+    out = unused_folder(options.out)
     data, training = out / "data", out / "run"
 
     print(

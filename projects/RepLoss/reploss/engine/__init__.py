@@ -5,6 +5,7 @@ from reploss.engine.data import CrowdMapper, register_datasets
 from reploss.engine.evaluator import CrowdEvaluator
 from reploss.engine.launch import launch
 from reploss.engine.models import build_detector
+from reploss.engine.recipe import train_on_data
 from reploss.engine.training import Trainer, build_optimizer, score_checkpoint, train_detector
 from reploss.engine.weights import load_weights
 
@@ -21,4 +22,5 @@ __all__ = [
     "register_datasets",
     "score_checkpoint",
     "train_detector",
+    "train_on_data",
 ]

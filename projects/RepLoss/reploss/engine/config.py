@@ -44,22 +44,27 @@ def add_reploss_config(cfg: CfgNode) -> None:
     model.ORCNN.RPN_COMPACTNESS_WEIGHT = 0.0
     model.ORCNN.HEAD_COMPACTNESS_WEIGHT = 0.0
     model.ORCNN.PART_POOLING = False
+    model.ORCNN.PART_GATE = False
     model.ORCNN.OCCLUSION_WEIGHT = 1.0
     model.ORCNN.DENSE_ANCHORS_BELOW = 0.0
     model.ORCNN.SCALE_COMPENSATION = False
 
     model.RESNETS.OUTPUT_STRIDE = 8
     model.ROI_HEADS.OHEM = False
+    model.ROI_HEADS.VISIBLE_NMS = False
     model.ROI_HEADS.NMS_METHOD = "hard"
     model.ROI_HEADS.SOFT_NMS_SIGMA = 0.5
 
     cfg.DATASETS.ROOT = ""
     cfg.DATASETS.TRAIN_SUBSET = ""
     cfg.DATASETS.CLASSES = ()
-    cfg.DATASETS.CUSTOM = CfgNode({"PROTOCOL": "crowdhuman"})
+    cfg.DATASETS.CUSTOM = CfgNode({"PROTOCOL": "crowdhuman", "HOLD_OUT": 0.0})
     for split in ("TRAIN", "VAL", "TEST"):
         cfg.DATASETS.CUSTOM[split] = CfgNode({"ANNOTATIONS": "", "IMAGES": ""})
 
+    cfg.INPUT.PATCH_SIZE = ()
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     cfg.SOLVER.AMP.DTYPE = "auto"
     cfg.TEST.DTYPE = "float32"
     cfg.TEST.SUBSETS = ()

@@ -33,6 +33,8 @@ _RANGES = {
     "INPUT.MAX_SIZE_TRAIN": (1, math.inf),
     "INPUT.MIN_SIZE_TEST": (0, math.inf),
     "INPUT.MAX_SIZE_TEST": (1, math.inf),
+    "DATASETS.CUSTOM.HOLD_OUT": (0, 0.9),
+    "SOLVER.BACKBONE_LR_FACTOR": (0, math.inf),
     "SEED": (-1, 2**32 - 1),
     "SOLVER.BASE_LR": (0, math.inf),
     "SOLVER.MAX_ITER": (1, math.inf),
@@ -59,6 +61,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "MODEL.REPLOSS.BACKEND": ("auto", "triton", "cpu", "reference"),
     "MODEL.RESNETS.OUTPUT_STRIDE": (8, 16),
     "MODEL.ROI_HEADS.NMS_METHOD": METHODS,
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
     "SOLVER.AMP.DTYPE": ("auto", "bfloat16", "float16"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
     "TEST.DTYPE": TEST_DTYPES,
@@ -95,6 +98,10 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError("TEST.EXPECTED_RESULTS needs a data set in DATASETS.TEST")
     if cfg.MODEL.ORCNN.PART_POOLING and cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION != RESOLUTION:
         raise UserError(f"MODEL.ORCNN.PART_POOLING needs MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION {RESOLUTION}")
+    if (patch := cfg.INPUT.PATCH_SIZE) and not (
+        len(patch) == 2 and all(type(side) is int and side > 0 for side in patch)
+    ):
+        raise UserError(f"INPUT.PATCH_SIZE must be a height and a width in pixels, not {patch}")
     if not cfg.INPUT.MIN_SIZE_TRAIN:
         raise UserError("INPUT.MIN_SIZE_TRAIN is empty; give the images' shorter side, such as (1024,)")
     _check_device(cfg)

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
+from reploss.engine.person_outputs import keep_person_outputs
 from reploss.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _RESNET_NAMES = (
     (r"downsample\.0", "shortcut"),
     (r"downsample\.1", "shortcut.norm"),
 )
+_FIRST_LAYERS = ("layer1.0.conv1.weight", "features.0.weight")
 # Older models saved these constants; a frozen batch norm counts no batches.
 _NOT_WEIGHTS = re.compile(r"pixel_(mean|std)|.*anchor_generator\.cell_anchors.*|.*num_batches_tracked")
 
@@ -48,6 +50,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{path}: damaged, or holds more than tensors and plain values ({type(error).__name__}); "
             "copy it again, or have it saved as a plain state dict"
         ) from None
+    if isinstance(content, dict) and "state_dict" in content:  # Lightning's and MMDetection's name for it.
+        content = {"model": content["state_dict"]}
     content = content if isinstance(content, dict) and "model" in content else {"model": content}
     weights = content["model"]
     if not (isinstance(weights, Mapping) and all(isinstance(each, Tensor) for each in weights.values())):
@@ -82,7 +86,19 @@ def load_weights(
     weights = content.pop("model")
     consume_prefix_in_state_dict_if_present(weights, "module.")
     trunk = "backbone.bottom_up" if hasattr(model.backbone, "bottom_up") else "backbone"
-    is_imagenet = not weights.keys().isdisjoint({"layer1.0.conv1.weight", "features.0.weight"})
+    # A ResNet under torchvision's names may lie anywhere in another model, such as DETR.
+    prefixes = [
+        name.removesuffix(first) for name in weights for first in _FIRST_LAYERS if name.endswith(first)
+    ]
+    is_imagenet = bool(prefixes) and weights.keys().isdisjoint(model.state_dict())
+    if is_imagenet:
+        weights = {
+            name.removeprefix(prefixes[0]): each
+            for name, each in weights.items()
+            if name.startswith(prefixes[0])
+        }
+    elif not whole:
+        keep_person_outputs(weights, model.state_dict(), content.get("class_names"))
     problems = _fill(model, _from_imagenet(cfg, weights, source, trunk) if is_imagenet else weights)
 
     # A ResNet cut short at res4 may leave res5's weights unused, but none of a stage that it has.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .pooling import locate, pool
+from .targets import visible_boxes_of
 
 # x1, y1, x2, y2 as shares of the whole box.
 PARTS = {
@@ -25,12 +26,17 @@ UNLABELLED = -1
 
 
 class PartPooling(nn.Module):
-    """Adds each part's features to the whole box's, weighted by the occlusion unit's visibility score."""
+    """Adds each part's features to the whole box's, weighted by the occlusion unit's visibility score.
+
+    Args:
+        gated: whether each part and channel also has a learnt weight, which starts at 0.
+    """
 
     shares: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, gated: bool = False) -> None:
         super().__init__()
+        self.gate = nn.Parameter(torch.zeros(len(PARTS), channels)) if gated else None
         self.register_buffer("shares", torch.tensor(list(PARTS.values())), persistent=False)
         self.occlusion_unit = nn.Sequential(
             nn.Conv2d(channels, 128, 3),
@@ -65,20 +71,15 @@ class PartPooling(nn.Module):
         logits = self.occlusion_unit(parts).reshape(-1, len(PARTS), 2).float()
         channels = features[0].shape[1]
         rows = parts.permute(0, 2, 3, 1).reshape(-1, len(PARTS), RESOLUTION**2 * channels)
+        if self.gate is not None:
+            rows = rows * self.gate.repeat(1, RESOLUTION**2).to(rows.dtype)
         weighted = visibility(logits).to(rows.dtype)[:, None] @ rows
         return whole + weighted.view(-1, RESOLUTION, RESOLUTION, channels).permute(0, 3, 1, 2), logits
 
     def loss(self, logits: Tensor, rois: list[Instances], background: int) -> Tensor:
         """L_occ: log loss over the parts of positives with a visible box, over the number of RoIs."""
         boxes = torch.cat([each.proposal_boxes.tensor for each in rois])
-        visible_boxes = torch.cat(
-            [
-                each.gt_visible_boxes
-                if each.has("gt_visible_boxes")
-                else boxes.new_full((len(each), 4), torch.nan)
-                for each in rois
-            ]
-        )
+        visible_boxes = visible_boxes_of(rois)
         is_background = torch.cat([each.gt_classes for each in rois]) == background
         labels = self.labels(boxes, visible_boxes).masked_fill_(is_background[:, None], UNLABELLED)
         total = F.cross_entropy(

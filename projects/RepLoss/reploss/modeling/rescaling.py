@@ -2,14 +2,21 @@
 
 from typing import Any
 
-from detectron2.structures import Instances, ROIMasks
+from detectron2.structures import Boxes, Instances, ROIMasks
 
 
 def rescale(detections: Instances, height: int, width: int) -> Instances:
     resized_height, resized_width = detections.image_size
-    boxes = detections.pred_boxes.clone()
-    boxes.scale(width / resized_width, height / resized_height)
+
+    def scaled(original: Boxes) -> Boxes:
+        copy = original.clone()
+        copy.scale(width / resized_width, height / resized_height)
+        return copy
+
+    boxes = scaled(detections.pred_boxes)
     fields = detections.get_fields() | {"pred_boxes": boxes}
+    if "visible_boxes" in fields:
+        fields["visible_boxes"] = scaled(Boxes(fields["visible_boxes"])).tensor
     if "pred_masks" in fields:
         masks = ROIMasks(fields["pred_masks"][:, 0].float())
         fields["pred_masks"] = masks.to_bitmasks(boxes, height, width).tensor

@@ -34,6 +34,8 @@ def hard_nms(boxes: Tensor, scores: Tensor, threshold: float, classes: Tensor, l
 class Suppression:
     """Turns an image's candidates into its detections, by falling score. Each class is on its own.
 
+    It compares their `visible_boxes` if they have those.
+
     Attributes:
         method: for a box whose IoU with a better one exceeds `threshold`, "hard" drops it, "linear" scales
             its score by 1 - IoU, and "gaussian" by exp(-IoU^2 / sigma).
@@ -59,7 +61,8 @@ class Suppression:
         )
 
     def __call__(self, candidates: Instances) -> Instances:
-        inputs = candidates.pred_boxes.tensor, candidates.scores, self.threshold, candidates.pred_classes
+        boxes = candidates.get_fields().get("visible_boxes", candidates.pred_boxes.tensor)
+        inputs = boxes, candidates.scores, self.threshold, candidates.pred_classes
         limit = None if self.max_detections < 0 else self.max_detections
         if self.method == "hard":
             return candidates[hard_nms(*inputs, limit)]

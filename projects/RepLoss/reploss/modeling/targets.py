@@ -43,3 +43,15 @@ def people_with_ignored(targets: Instances) -> Instances:
         gt_boxes=Boxes(torch.cat([targets.gt_boxes.tensor, people])),
         gt_classes=torch.cat([targets.gt_classes, ignored.gt_classes]),
     )
+
+
+def visible_boxes_of(rois: list[Instances]) -> torch.Tensor:
+    """[R, 4] the visible box of each RoI's person; NaN where there is none."""
+    return torch.cat(
+        [
+            each.gt_visible_boxes
+            if each.has("gt_visible_boxes")
+            else torch.full_like(each.proposal_boxes.tensor, torch.nan)
+            for each in rois
+        ]
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.data import DatasetMapper
+from detectron2.data import DatasetMapper, transforms
 from detectron2.data.detection_utils import (
     annotations_to_instances,
     convert_PIL_to_numpy,
@@ -53,7 +53,10 @@ class CrowdMapper(DatasetMapper):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
-        return super().from_config(cfg, is_train) | {"clip_boxes": cfg.MODEL.CLIP_BOXES}
+        stock = super().from_config(cfg, is_train)
+        if is_train and cfg.INPUT.PATCH_SIZE:
+            stock["augmentations"].append(transforms.FixedSizeCrop(tuple(cfg.INPUT.PATCH_SIZE)))
+        return stock | {"clip_boxes": cfg.MODEL.CLIP_BOXES}
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:
         picture = read_image_of(record)

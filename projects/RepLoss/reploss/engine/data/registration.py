@@ -98,6 +98,8 @@ def _register(cfg: CfgNode, name: str, split: DataSplit) -> None:
             is_target = select_targets(annotations, split.protocol, cfg.DATASETS.TRAIN_SUBSET)
         if not (is_target & np.isin(annotations.classes, classes)).any():
             raise UserError(f"{name} has no box to train on; check its annotations and DATASETS.TRAIN_SUBSET")
+        if cfg.MODEL.ROI_HEADS.VISIBLE_NMS and np.isnan(annotations.visible_boxes[is_target]).all():
+            raise UserError(f"MODEL.ROI_HEADS.VISIBLE_NMS learns from visible boxes, and {name} has none")
 
     for catalog in (DatasetCatalog, MetadataCatalog):
         if name in catalog.list():

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -109,6 +110,35 @@ def _crowdhuman(root: Path, split: str) -> DataSplit:
 
 
 def _custom(custom: CfgNode, split: str) -> DataSplit:
+    if not custom.HOLD_OUT or split == "test":
+        return _custom_files(custom, split)
+    if custom.VAL.ANNOTATIONS:
+        raise UserError(
+            "DATASETS.CUSTOM.HOLD_OUT makes the validation split; set it to 0, or name no VAL files"
+        )
+    whole = _custom_files(custom, "train")
+    is_held = _last_share(whole.annotations, custom.HOLD_OUT)
+    if is_held.all() or not is_held.any():
+        raise UserError(f"{whole.annotations.source}: too few images to hold some out for validation")
+    return replace(
+        whole, annotations=whole.annotations.take_images(np.flatnonzero(is_held == (split == "val")))
+    )
+
+
+def _last_share(annotations: Annotations, share: float) -> np.ndarray:
+    """[I] The end of each video. Other images go by name, since they too may be frames."""
+    is_held = np.zeros(annotations.num_images, dtype=bool)
+    if annotations.sequences is None:
+        padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), name) for name in annotations.file_names]
+        runs = [np.argsort(padded, kind="stable")]
+    else:
+        runs = [np.flatnonzero(annotations.sequences == each) for each in np.unique(annotations.sequences)]
+    for run in runs:
+        is_held[run[round(len(run) * (1 - share)) :]] = True
+    return is_held
+
+
+def _custom_files(custom: CfgNode, split: str) -> DataSplit:
     def place(key: str, default: Path | None = None) -> Path:
         text = custom[split.upper()][key]
         path = Path(text).expanduser() if text else default
@@ -118,21 +148,25 @@ def _custom(custom: CfgNode, split: str) -> DataSplit:
         return path
 
     path, protocol = place("ANNOTATIONS"), custom.PROTOCOL and get_protocol(custom.PROTOCOL).name
-    annotations = _read_split_or_whole(path, protocol or None, "eth" if protocol == "eth" else split)
+    names = ["eth" if protocol == "eth" else split]
+    names += ["trainval"] if split == "train" and custom.HOLD_OUT else []
+    annotations = _read_split_or_whole(path, protocol or None, names)
     images = place("IMAGES", annotations.image_folder)
     return DataSplit(annotations, images, get_protocol(protocol or annotations.protocol))
 
 
-def _read_split_or_whole(path: Path, protocol: str | None, split: str) -> Annotations:
-    try:
-        return datasets.read_annotations(path, protocol, split)
-    except datasets.NoSuchSplitError as error:
-        whole = datasets.read_annotations(path, protocol)
-        if whole.split:  # The path holds splits, and another must not stand in for the one that it lacks.
-            raise UserError(
-                str(error).replace("choose from", "it has").removesuffix(" with `split`")
-            ) from None
-        return whole
+def _read_split_or_whole(path: Path, protocol: str | None, splits: list[str]) -> Annotations:
+    """The first of `splits` that the path has."""
+    problems = []
+    for split in splits:
+        try:
+            return datasets.read_annotations(path, protocol, split)
+        except datasets.NoSuchSplitError as error:
+            problems.append(str(error))
+    whole = datasets.read_annotations(path, protocol)
+    if whole.split:  # The path holds splits, and another must not stand in for the one that it lacks.
+        raise UserError(problems[0].replace("choose from", "it has").removesuffix(" with `split`"))
+    return whole
 
 
 def split_readers(cfg: CfgNode) -> dict[str, Callable[[], DataSplit]]:

@@ -66,6 +66,10 @@ def _scratch_folder() -> Path:
     return Path(folder.name)
 
 
+def _layout(groups: list[dict[str, Any]]) -> list[tuple[list[int], bool]]:
+    return [(group["params"], "betas" in group) for group in groups]
+
+
 class Trainer(TrainerBase):
     """Trains `model` on `DATASETS.TRAIN`, in `OUTPUT_DIR`, and scores it on `DATASETS.TEST`.
 
@@ -141,12 +145,10 @@ class Trainer(TrainerBase):
             raise UserError(f"{checkpoint} holds no training state; start from it with MODEL.WEIGHTS instead")
         # Only the momentum is restored. The config decides the settings, such as the weight decay.
         groups = self.optimizer.state_dict()["param_groups"]
-        if [each["params"] for each in groups] != [
-            each["params"] for each in state["optimizer"]["param_groups"]
-        ]:
+        if _layout(groups) != _layout(state["optimizer"]["param_groups"]):
             raise UserError(
-                f"{checkpoint} was trained with other layers frozen or decayed; resume with its config, or "
-                "start from it with MODEL.WEIGHTS in another OUTPUT_DIR"
+                f"{checkpoint} was trained with other layers frozen or decayed, or another optimizer; "
+                "resume with its config, or start from it with MODEL.WEIGHTS in another OUTPUT_DIR"
             )
         self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": groups})
         if state["grad_scaler"]:

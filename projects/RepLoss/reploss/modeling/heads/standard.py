@@ -1,6 +1,6 @@
 """Faster and Mask R-CNN's box head, with RepLoss, OR-CNN, ignore regions and hard example mining."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -14,9 +14,17 @@ from ..batching import of_class
 from ..box_coding import encode
 from ..part_pooling import PARTS, PartPooling, visibility
 from ..sizes import by_image
+from ..visible_boxes import VisibleBoxes
 from .base import CrowdROIHeads, probabilities, regressed
 
 EVERY_PROPOSAL = 2**30
+
+
+class _Outputs(NamedTuple):
+    predictions: tuple[Tensor, Tensor]
+    """The class logits and the deltas."""
+    part_logits: Tensor | None
+    visible_deltas: Tensor | None
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -28,9 +36,15 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
 
     Args:
         ohem: whether to train on the RoIs of highest loss instead of a random sample.
+        visible_nms: whether to learn visible boxes too, as `loss_visible_box`, and have NMS compare those.
     """
 
-    acts_on = (*CrowdROIHeads.acts_on, "MODEL.ORCNN.PART_POOLING", "MODEL.ROI_HEADS.OHEM")
+    acts_on = (
+        *CrowdROIHeads.acts_on,
+        "MODEL.ORCNN.PART_POOLING",
+        "MODEL.ROI_HEADS.OHEM",
+        "MODEL.ROI_HEADS.VISIBLE_NMS",
+    )
 
     @configurable
     def __init__(
@@ -39,6 +53,7 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         part_pooling: PartPooling | None = None,
         occlusion_weight: float = 1.0,
         ohem: bool = False,
+        visible_nms: bool = False,
         **kwargs: Any,
     ) -> None:
         self.hard_examples = kwargs["batch_size_per_image"] if ohem else None
@@ -47,21 +62,22 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         super().__init__(**kwargs)
         self.part_pooling = part_pooling
         self.occlusion_weight = occlusion_weight
+        self.visible_boxes = VisibleBoxes(self.box_predictor.bbox_pred.in_features) if visible_nms else None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         shared = super().from_config(cfg, input_shape)
         channels = input_shape[shared["box_in_features"][0]].channels
         return shared | {
-            "part_pooling": PartPooling(channels) if cfg.MODEL.ORCNN.PART_POOLING else None,
+            "part_pooling": PartPooling(channels, cfg.MODEL.ORCNN.PART_GATE)
+            if cfg.MODEL.ORCNN.PART_POOLING
+            else None,
             "occlusion_weight": cfg.MODEL.ORCNN.OCCLUSION_WEIGHT,
             "ohem": cfg.MODEL.ROI_HEADS.OHEM,
+            "visible_nms": cfg.MODEL.ROI_HEADS.VISIBLE_NMS,
         }
 
-    def _predict(
-        self, maps: list[Tensor], rois: list[Instances]
-    ) -> tuple[tuple[Tensor, Tensor], Tensor | None]:
-        """The class logits with the deltas, and the parts' logits."""
+    def _predict(self, maps: list[Tensor], rois: list[Instances]) -> _Outputs:
         boxes = [each.proposal_boxes for each in rois]
         if self.part_pooling is None:
             pooled, part_logits = self.box_pooler(maps, boxes), None
@@ -69,8 +85,10 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
             pooled, part_logits = self.part_pooling(self.box_pooler, maps, boxes)
             # The next layer absorbs this constant. Without it, that layer learns from the sum of six regions
             # up to 36 times as fast as from one, and its units die at the usual rates.
-            pooled = pooled / (1 + len(PARTS))
-        return self.box_predictor(self.box_head(pooled)), part_logits
+            pooled = pooled / (1 + len(PARTS)) if self.part_pooling.gate is None else pooled
+        features = self.box_head(pooled)
+        visible = None if self.visible_boxes is None else self.visible_boxes(features)
+        return _Outputs(self.box_predictor(features), part_logits, visible)
 
     def box_losses(
         self, features: dict[str, Tensor], rois: list[Instances], targets: list[Instances]
@@ -78,18 +96,20 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         maps = self.box_maps(features)
         if self.hard_examples is not None:
             rois = self._hardest(maps, rois, self.hard_examples)
-        predictions, part_logits = self._predict(maps, rois)
+        predictions, part_logits, visible = self._predict(maps, rois)
         losses = self.box_predictor.losses(predictions, rois)
         losses |= self.crowd_loss.of_rois(self.box_predictor, predictions, rois, targets)
         if self.part_pooling is not None and part_logits is not None:
             occlusion = self.part_pooling.loss(part_logits, rois, self.num_classes)
             losses["loss_occ"] = self.occlusion_weight * occlusion
+        if visible is not None:
+            losses["loss_visible_box"] = VisibleBoxes.loss(visible, rois, self.box_predictor)
         return losses
 
     @torch.no_grad()
     def _hardest(self, maps: list[Tensor], rois: list[Instances], count: int) -> list[Instances]:
         """OHEM (Shrivastava et al., arXiv 1604.03540): each image's RoIs of highest class plus box loss."""
-        (logits, deltas), _ = self._predict(maps, rois)
+        logits, deltas = self._predict(maps, rois).predictions
         # Autocast would reuse the weights it has just cast, which carry no gradient.
         torch.clear_autocast_cache()
         classes = torch.cat([each.gt_classes for each in rois])
@@ -107,13 +127,20 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         return [each[losses.topk(min(count, len(each))).indices] for each, losses in per_image]
 
     def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        (logits, deltas), part_logits = self._predict(self.box_maps(features), proposals)
+        (logits, deltas), part_logits, visible = self._predict(self.box_maps(features), proposals)
         boxes = regressed(self.box_predictor, deltas, proposals)
         scores = probabilities(self.box_predictor, logits, proposals)
-        fields: list[dict[str, Tensor]] = [{}] * len(proposals)
+        fields = {}
         if part_logits is not None:
-            fields = [{"part_scores": each} for each in by_image(visibility(part_logits), proposals)]
+            fields["part_scores"] = by_image(visibility(part_logits), proposals)
+        if visible is not None:
+            fields["visible_boxes"] = regressed(self.box_predictor, visible, proposals)
         return [
-            self.image_candidates(boxes[image], scores[image], each.image_size, **fields[image])
+            self.image_candidates(
+                boxes[image],
+                scores[image],
+                each.image_size,
+                **{name: rows[image] for name, rows in fields.items()},
+            )
             for image, each in enumerate(proposals)
         ]

@@ -1,0 +1,28 @@
+# What `reploss train --data` starts from on a GPU.
+_BASE_: Fitted.yaml
+MODEL:
+  WEIGHTS: hf://facebook/detr-resnet-50
+  BACKBONE:
+    FREEZE_AT: 2
+  RESNETS:
+    DEPTH: 50
+    RES2_OUT_CHANNELS: 256
+  FPN:
+    OUT_CHANNELS: 128
+  RPN:
+    BATCH_SIZE_PER_IMAGE: 256
+    PRE_NMS_TOPK_TRAIN: 1000
+    POST_NMS_TOPK_TRAIN: 500
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 256
+  ROI_BOX_HEAD:
+    FC_DIM: 1024
+DATALOADER:
+  NUM_WORKERS: 4
+SOLVER:
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.0004
+  BACKBONE_LR_FACTOR: 0.1
+  WARMUP_ITERS: 200
+  AMP:
+    ENABLED: True
