@@ -112,7 +112,10 @@ def test_running_out_of_memory_says_what_to_lower(fail, message, tmp_path, capsy
 )
 def test_a_signal_saves_a_checkpoint_to_resume_from(number, processes, whole_group, tmp_path):
     options = NO_TEST | {"SOLVER.MAX_ITER": 5000, "DATALOADER.NUM_WORKERS": 1, "INPUT.MIN_SIZE_TRAIN": (64,)}
+    # Under nohup or `&` this signal is ignored, and the run would rightly keep ignoring it.
+    inherited = signal.signal(number, signal.SIG_DFL)
     process = start_python(TRAIN_NET, *train_words(tmp_path, options, ["--num-gpus", processes]))
+    signal.signal(number, inherited)
     metrics = tmp_path / "metrics.json"
     while process.poll() is None and not (metrics.exists() and metrics.stat().st_size):
         time.sleep(0.05)
