@@ -80,7 +80,7 @@ def load_weights(
                 f"{source}: a .pkl file can run code when opened; use a .pth or .safetensors file, "
                 "or train with --trust-pickle if you trust it"
             )
-        content = {"model": _read_pickle(path, model)}
+        content: dict[str, Any] = {"model": _read_pickle(path, model)}
     else:
         content = read_checkpoint(path)
     weights = content.pop("model")

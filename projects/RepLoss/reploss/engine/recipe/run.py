@@ -102,10 +102,10 @@ def train_on_data(
         evaluator.split,
         read_coco_results(out / "inference/model_final" / name / "detections.json"),
     )
-    options = {"iou": evaluator.ious[0], "classes": evaluator.scored_names, "check": False}
+    options: dict[str, Any] = {"iou": evaluator.ious[0], "classes": evaluator.scored_names, "check": False}
     evaluation = evaluate(split.annotations, found, split.protocol, evaluator.subsets, **options)
     curve = next((result.curve for result in evaluation.subsets.values() if result.curve), None)
-    threshold = curve and best_threshold(curve)
+    threshold = best_threshold(curve) if curve else None
     write_atomically(out / "threshold.json", json.dumps(threshold and asdict(threshold), indent=2))
     report = write_report({"model_final": evaluation}, out / "report", images=split.images)
     return Outcome(cfg, out / FINAL, report, evaluation, threshold)

@@ -18,9 +18,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> optim.Optimizer:
         {key: group[key] for key in ("params", "lr", "weight_decay")} for group in optimizer.param_groups
     ]
     if options.BACKBONE_LR_FACTOR != 1:
-        groups = _slow_down(
-            getattr(model.backbone, "bottom_up", model.backbone), groups, options.BACKBONE_LR_FACTOR
-        )
+        backbone = model.get_submodule("backbone")
+        groups = _slow_down(getattr(backbone, "bottom_up", backbone), groups, options.BACKBONE_LR_FACTOR)
         optimizer = optim.SGD(groups, momentum=options.MOMENTUM, nesterov=options.NESTEROV)
     if options.OPTIMIZER == "AdamW":
         # The fused step would undo a gradient scaler's scale only after the clipping.
