@@ -74,9 +74,9 @@ class OutputFolder:
             (self.folder / name).unlink()
 
 
-def unused_folder(wanted: Path, separator: str = "_") -> Path:
+def unused_folder(wanted: Path) -> Path:
     """That folder if it is new or empty, or else the first such with a number added to its name."""
-    numbered = (Path(f"{wanted}{separator}{number}") if number > 1 else wanted for number in count(1))
+    numbered = (Path(f"{wanted}_{number}") if number > 1 else wanted for number in count(1))
     return next(each for each in numbered if not each.exists() or (each.is_dir() and not any(each.iterdir())))
 
 
