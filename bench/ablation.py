@@ -16,12 +16,11 @@ from reploss.engine import launch, load_config, train_detector
 from reploss.engine.failures import explained_failures
 from reploss.errors import UserError
 from reploss.files import read_text, write_atomically
+from reploss.inference import Predictor
 from speed import measuring
 from studies import report
-from studies.measures import measure
-from studies.plan import Run, plan_run, prepare_data, read_study
-
-CHECKPOINT = "model_final.pth"
+from studies.measures import Measured, measure
+from studies.plan import Options, Run, plan_run, prepare_data, read_study, words
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -39,14 +38,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _words(options: dict[str, object]) -> list[str]:
-    return [str(word) for pair in options.items() for word in pair]
-
-
 def claim(run: Run) -> None:
     """Checks a run's settings, and that its folder holds no work that was done under others."""
-    settings = load_config(run.config, _words(run.options)).dump()
+    settings = load_config(run.config, words(run.options)).dump()
     record, start = run.folder / "settings.yaml", f"# starts from: {run.start is not None}\n"
+    start += f"# {run.yolo}\n" if run.yolo else ""
     # Loading the record gives it the keys that have been added since.
     if record.exists() and not (
         yaml.safe_load(load_config(record).dump()) == yaml.safe_load(settings)
@@ -58,19 +54,24 @@ def claim(run: Run) -> None:
     write_atomically(record, settings + start)
 
 
-def complete(run: Run, dataset: str | None, data: dict[str, object], gpus: int, threads: int) -> None:
+def complete(run: Run, datasets: Sequence[str], data: Options, gpus: int, threads: int) -> None:
     """Trains what is left of a run, and then measures its last checkpoint."""
     torch.set_num_threads(threads)
-    options = run.options | data | {"OUTPUT_DIR": run.folder, "DATASETS.TEST": ()}
-    if run.start:
-        options["MODEL.WEIGHTS"] = run.start / CHECKPOINT
-    if not (run.folder / CHECKPOINT).exists():
-        cfg = load_config(run.config, _words(options))
-        launch(partial(train_detector, cfg, resume=True), cfg.MODEL.DEVICE, gpus)
-    if dataset:
-        write_atomically(
-            run.folder / f"{dataset}.json", json.dumps(measure(run.folder / CHECKPOINT, dataset))
-        )
+    start = str(run.start / run.checkpoint.name) if run.start else None
+    options = data | run.options | {"OUTPUT_DIR": run.folder, "DATASETS.TEST": ()}
+    cfg = load_config(run.config, words(options | ({"MODEL.WEIGHTS": start} if start else {})))
+    predictor: Callable[[Path], object] = Predictor
+    train = partial(launch, partial(train_detector, cfg, resume=True), cfg.MODEL.DEVICE, gpus)
+    if run.yolo:
+        from studies import yolo  # Ultralytics is optional.
+
+        predictor = partial(yolo.Predictor, cfg)
+        train = partial(yolo.train, cfg, run.yolo | ({"model": start} if start else {}), run.checkpoint)
+    if not run.checkpoint.exists():
+        train()
+    for name in datasets:
+        if not (path := run.measures(name)).exists():
+            write_atomically(path, json.dumps(measure(predictor(run.checkpoint), name)))
 
 
 def work_through(title: str, work: Callable[[Run], None], runs: Sequence[Run], jobs: int) -> None:
@@ -89,8 +90,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(argv)
     study, split = read_study(arguments.study), arguments.split
     out = (arguments.out or Path("output/ablation", arguments.study.stem)).resolve()
-    if split not in study.datasets or not study.arms:
-        raise UserError(f"{arguments.study} needs at least one arm, and a data set for the {split} split")
+    if not (study.arms and {"validation", split} <= study.datasets.keys()):
+        raise UserError(f"{arguments.study} needs at least one arm, and data sets for validation and {split}")
     arms = list(
         dict.fromkeys([next(iter(study.arms)), *(arguments.arms or study.only.get(split, study.arms))])
     )
@@ -103,17 +104,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     branches = [run for each in runs.values() for run in each]
     for run in warm_ups + branches:
         claim(run)
-    dataset, jobs = study.datasets[split], arguments.jobs
-    threads = max(torch.get_num_threads() // jobs, 1)
-    work = partial(complete, data=prepare_data(study, out / "data"), gpus=arguments.num_gpus, threads=threads)
-    if waiting := [run for run in warm_ups if not (run.folder / CHECKPOINT).exists()]:
-        work_through("warming up", partial(work, dataset=None), waiting, jobs)
-    if waiting := [run for run in branches if not (run.folder / f"{dataset}.json").exists()]:
-        work_through("training and scoring", partial(work, dataset=dataset), waiting, jobs)
+    datasets, jobs = [study.datasets[split], study.datasets["validation"]], arguments.jobs
+    threads, data = max(torch.get_num_threads() // jobs, 1), prepare_data(study, out / "data", branches[0])
+    work = partial(complete, data=data, gpus=arguments.num_gpus, threads=threads)
+    if waiting := [run for run in warm_ups if not run.checkpoint.exists()]:
+        work_through("warming up", partial(work, datasets=()), waiting, jobs)
+    if waiting := [run for run in branches if not all(run.measures(name).exists() for name in datasets)]:
+        work_through("training and scoring", partial(work, datasets=datasets), waiting, jobs)
 
-    rows = report.summarise(
-        {arm: [json.loads(read_text(run.folder / f"{dataset}.json")) for run in runs[arm]] for arm in arms}
-    )
+    def measured(name: str) -> report.Results:
+        return {
+            arm: [Measured(*json.loads(read_text(run.measures(name)))) for run in runs[arm]] for arm in arms
+        }
+
+    rows = report.summarise(*map(measured, datasets))
     context = measuring.provenance("cuda" if torch.cuda.is_available() else "cpu")
     context = {
         "seeds": " ".join(map(str, arguments.seeds)),

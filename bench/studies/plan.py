@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from reploss.demo.scenes import CITY, write_split
+from reploss.engine.recipe.fitting import choose_options
 from reploss.errors import UserError
 from reploss.files import atomic_path, read_bytes, read_text, write_atomically
 
@@ -19,12 +20,15 @@ SCENE_SEED = 1  # The demo's scenes, on which its model was tuned, have seed 0.
 class Study(msgspec.Struct, forbid_unknown_fields=True):
     """Options are config keys and their values. An arm may name a `config` of its own among them.
 
+    Keys in lower case are Ultralytics' arguments, and train its `model` in place of the config's.
+
     Attributes:
         arms: the first is the baseline.
         datasets: the data set behind each split.
         only: the arms to score on a split, where that is not all of them.
         warm_up: if given, each seed first trains the baseline with these options, and its arms start there.
         scenes: how many scenes to generate for "train", "val" and "test".
+        footage: a folder of splits among the data sets, to which the config is fitted as in `train --data`.
         hold_out_voc: makes every fifth image of VOC2007's trainval `voc_2007_val`, and the rest its train.
     """
 
@@ -35,6 +39,7 @@ class Study(msgspec.Struct, forbid_unknown_fields=True):
     options: Options = {}
     warm_up: Options | None = None
     scenes: dict[Literal["train", "val", "test"], int] = {}
+    footage: str = ""
     hold_out_voc: bool = False
 
 
@@ -46,6 +51,18 @@ class Run:
     config: str
     options: Options = field(repr=False)
     start: Path | None = None
+    yolo: Options = field(default_factory=dict, repr=False)
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / ("model_final.pt" if self.yolo else "model_final.pth")
+
+    def measures(self, dataset: str) -> Path:
+        return self.folder / f"measures_{dataset}.json"
+
+
+def words(options: Options) -> list[str]:
+    return [str(word) for pair in options.items() for word in pair]
 
 
 def read_study(path: Path) -> Study:
@@ -61,16 +78,24 @@ def plan_run(study: Study, beside: Path, out: Path, arm: str | None, seed: int) 
     config = options.pop("config", study.config)
     config = str(beside / config) if (beside / config).is_file() else config
     warm_up = out / "warm_up" / f"seed_{seed}"
+    folder, start = out / "arms" / str(arm) / f"seed_{seed}", None if study.warm_up is None else warm_up
     if arm is None:
         # Another seed, so that the arms do not meet the warm-up's batches again.
-        return Run(warm_up, config, options | (study.warm_up or {}) | {"SEED": seed + 10_000})
-    return Run(
-        out / "arms" / arm / f"seed_{seed}", config, options, None if study.warm_up is None else warm_up
-    )
+        folder, start, options = warm_up, None, options | (study.warm_up or {}) | {"SEED": seed + 10_000}
+    yolo = {key: options.pop(key) for key in list(options) if key.islower()}
+    return Run(folder, config, options, start, yolo)
 
 
-def prepare_data(study: Study, root: Path) -> Options:
+def _data_sets() -> Path:
+    return Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().resolve()
+
+
+def prepare_data(study: Study, root: Path, baseline: Run) -> Options:
     """Writes the study's own data, if it has any, and returns the options that find it."""
+    if study.footage:
+        folder = _data_sets() / study.footage
+        fitted = choose_options(folder, None, baseline.config, words(baseline.options))
+        return fitted | {"DATASETS.CUSTOM.TEST.ANNOTATIONS": str(folder)}
     if not (study.scenes or study.hold_out_voc):
         return {}
     record, wanted = root / "contents.json", msgspec.json.encode([study.scenes, study.hold_out_voc])
@@ -95,7 +120,7 @@ def prepare_data(study: Study, root: Path) -> Options:
 
 
 def _hold_out_voc(folder: Path) -> None:
-    source = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser().resolve() / folder.name
+    source = _data_sets() / folder.name
     lists = Path("ImageSets", "Main")
     trainval, test = (read_text(source / lists / f"{name}.txt").split() for name in ("trainval", "test"))
     val = trainval[::5]

@@ -60,7 +60,7 @@ def test_each_head_gives_the_predictors_boxes_at_any_size(trained, street, tmp_p
 def test_part_scores_soft_nms_bgr_and_two_levels_are_exported(trained_parts, street, tmp_path):
     checkpoint, out = trained_parts / "model_final.pth", tmp_path / "model.onnx"
     overrides = ["MODEL.ROI_HEADS.NMS_METHOD", "linear", "INPUT.FORMAT", "BGR", "MODEL.CLIP_BOXES", True]
-    overrides += ["MODEL.ROI_HEADS.IN_FEATURES", ["p3", "p4"]]
+    overrides += ["MODEL.ROI_HEADS.IN_FEATURES", ["p3", "p4"], "MODEL.ROI_HEADS.SECOND_LOOK", True]
     export_onnx(checkpoint, out, overrides=overrides)
     assert_gives_the_predictors_boxes(out, on_cpu(checkpoint, *overrides), street)
 

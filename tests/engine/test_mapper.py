@@ -5,6 +5,7 @@ from detectron2.structures import BoxMode
 from PIL import Image
 
 from reploss.engine import CrowdMapper
+from reploss.engine.data.patches import ResizedPatch
 from reploss.errors import UserError
 from reploss.modeling.part_pooling import PartPooling
 from reploss.modeling.targets import NOT_A_PERSON, ignore_regions
@@ -80,3 +81,17 @@ def test_a_16_bit_image_is_not_read_as_white_and_its_size_is_checked(is_train, t
     assert set(record) == {"file_name", "annotations"}
     with pytest.raises(UserError, match="not the 4 x 6 pixels"):
         mapper(record | {"width": 4, "height": 6})
+
+
+@pytest.mark.parametrize(("side", "shape"), [(300, (120, 160)), (50, (50, 100)), (0, (100, 160))])
+def test_a_patchs_boxes_stay_on_their_pixels(side, shape):
+    np.random.seed(0)
+    image = np.zeros((100, 200, 3), np.uint8)
+    image[30:70, 50:150] = 255
+    for _ in range(10):
+        cut = ResizedPatch(transforms.ResizeShortestEdge(side), (120, 160)).get_transform(image)
+        patch, (box,) = cut.apply_image(image), cut.apply_box([[50, 30, 150, 70]])
+        width, height = np.diff(box.reshape(2, 2).clip(0, shape[::-1]), axis=0)[0]
+        assert patch.shape[:2] == shape
+        assert patch[..., 0].sum() / 255 == pytest.approx(width * height, abs=0.5 * sum(shape))
+        assert box[3] - box[1] == pytest.approx(40 * (side or 100) / 100, rel=0.02)

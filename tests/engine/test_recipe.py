@@ -21,7 +21,7 @@ from tests.engine.commands import refusal, reploss
 from tests.engine.test_datasets import write_yolo
 from tests.engine.test_training import checkpoint
 
-SMALL = ["MODEL.WEIGHTS", "", "MODEL.BACKBONE.FREEZE_AT", "0", "MODEL.RESNETS.NORM", "BN"]
+SMALL = ["MODEL.WEIGHTS", "", "MODEL.RESNETS.DEPTH", "18", "MODEL.RESNETS.RES2_OUT_CHANNELS", "64"]
 
 
 def write_coco(folder, boxes, count=10, size=(400, 300), names=("car", "person")):
@@ -51,9 +51,9 @@ def files_of(name):
 def test_the_size_and_anchors_follow_the_peoples_boxes(tmp_path):
     small = fitted(write_coco(tmp_path / "small", [[10, 10, 10, 25], [90, 10, 24, 60]]))
     large = fitted(write_coco(tmp_path / "large", [[-30, 10, 80, 200], [90, 10, 200, 100]]))
-    assert (small.INPUT.MIN_SIZE_TEST, large.INPUT.MIN_SIZE_TEST) == (480, 224)
+    assert (small.INPUT.MIN_SIZE_TEST, large.INPUT.MIN_SIZE_TEST) == (544, 224)
     sizes = np.ravel(small.MODEL.ANCHOR_GENERATOR.SIZES)
-    assert sizes[[0, -1]] == pytest.approx(1.6 * np.sqrt([250, 1440]), abs=0.1)
+    assert sizes[[0, -1]] == pytest.approx(0.88 * 544 / 300 * np.sqrt([250, 1440]), abs=0.1)
     assert small.MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS == [[2.5]]
     assert {0.5, 2.5} <= set(large.MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS[0])
     assert (small.MODEL.CLIP_BOXES, large.MODEL.CLIP_BOXES) == (True, False)
@@ -62,13 +62,22 @@ def test_the_size_and_anchors_follow_the_peoples_boxes(tmp_path):
 
 def test_an_override_stands_and_the_anchors_follow_it(tmp_path):
     cfg = fitted(write_coco(tmp_path, [[10, 10, 20, 50]]), "INPUT.MIN_SIZE_TEST", 600)
-    assert cfg.INPUT.MIN_SIZE_TEST == 600 and cfg.MODEL.ANCHOR_GENERATOR.SIZES[0][0] == pytest.approx(63.2)
+    assert cfg.INPUT.MIN_SIZE_TEST == 600 and cfg.MODEL.ANCHOR_GENERATOR.SIZES[0][0] == pytest.approx(55.7)
 
 
 def test_every_training_image_is_one_patch(tmp_path):
-    cfg = fitted(write_coco(tmp_path, [[10, 10, 20, 50]]))
+    cfg = fitted(write_coco(tmp_path, [[10, 10, 12, 30]]))
     images = [CrowdMapper(cfg, True)(record)["image"] for record in DatasetCatalog.get("custom_train")]
     assert {image.shape[1:] for image in images} == {cfg.INPUT.PATCH_SIZE}
+
+
+@pytest.mark.parametrize(("empty", "left_out"), [(1, False), (4, True)])
+def test_images_without_people_are_left_out_only_if_they_are_many(empty, left_out, tmp_path):
+    path = write_coco(tmp_path, [[10, 10, 20, 50]])
+    content = json.loads(path.read_text())
+    kept = [each for each in content["annotations"] if each["image_id"] >= empty]
+    path.write_text(json.dumps(content | {"annotations": kept}))
+    assert fitted(path).DATALOADER.FILTER_EMPTY_ANNOTATIONS is left_out
 
 
 def test_without_a_validation_split_the_last_frames_are_held_out(tmp_path):
@@ -109,7 +118,7 @@ def test_a_validation_split_of_training_images_is_not_believed(tmp_path):
 
 def test_the_steps_fit_the_time(tmp_path, monkeypatch):
     cfg = fitted(write_coco(tmp_path, [[10, 10, 20, 50]]), *SMALL)
-    timings = iter([0.5, 1.0, 0.5, 1.0])
+    timings = iter([0.5 * cfg.SOLVER.REPLAY, 1.0] * 2)
     monkeypatch.setattr(schedule, "_seconds_each", lambda work, _: (work(), next(timings))[1])
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     assert schedule.steps_until(600, cfg) == int((600 - 2.4 - schedule.REPORT_SECONDS) / 0.5)
@@ -127,6 +136,8 @@ def test_it_ends_with_all_that_a_user_needs_and_its_config_repeats_the_run(tmp_p
     assert reploss("train", "--config-file", out / "config.yaml", "OUTPUT_DIR", tmp_path / "again") == 0
     assert_close(checkpoint(tmp_path / "again")["model"], checkpoint(out)["model"], rtol=0, atol=0)
     assert reploss("train", "--config-file", out / "config.yaml", "--resume", "SOLVER.MAX_ITER", 4) == 0
+    spread = ["--num-gpus", 2, "OUTPUT_DIR", tmp_path / "spread"]
+    assert reploss("train", "--config-file", out / "config.yaml", *spread) == 0
     assert "not an empty folder" in refusal(capsys, "train", "--data", data, "--out", out)
 
 
@@ -153,7 +164,7 @@ def test_a_mistake_gives_one_line(names, count, words, message, tmp_path, capsys
 
 
 def test_the_backbone_learns_at_its_own_rate():
-    cfg = load_config(MODELS["cpu"], ["SOLVER.BASE_LR", 1, "SOLVER.BACKBONE_LR_FACTOR", 0.25])
+    cfg = load_config(MODELS["cuda"], ["SOLVER.BASE_LR", 1, "SOLVER.BACKBONE_LR_FACTOR", 0.25])
     model = build_detector(cfg)
     optimizer = build_optimizer(cfg, model)
     rates = {each: group["lr"] for group in optimizer.param_groups for each in group["params"]}

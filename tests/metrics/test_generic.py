@@ -6,7 +6,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from reploss.datasets import Annotations, Detections
-from reploss.metrics import compare, evaluate, evaluate_files
+from reploss.errors import UserError
+from reploss.metrics import compare, evaluate, evaluate_files, select_targets
 from tests.datasets.samples import A, unpacked, write
 from tests.metrics.oracle import random_scene
 
@@ -100,3 +101,15 @@ def test_mot17_equals_its_conversion_and_pycocotools(real_data, tmp_path):
         )
     expected, result = pycocotools_aps(gt, dt), converted.subsets["all"]
     assert (result.ap, result.ap_coco) == pytest.approx((expected[0], expected.mean()), abs=1e-6)
+
+
+def test_people_of_unknown_visibility_count_only_when_that_is_asked_for():
+    truth = Annotations.from_arrays(["a"], [0] * 3, [[0, 0, 20, 50]] * 3, visibility=[0.1, 0.5, np.nan])
+    assert select_targets(truth, "generic", "visibility=0.25:,unknown=visible").tolist() == [
+        False,
+        True,
+        True,
+    ]
+    assert select_targets(truth, "generic", "unknown=visible,visibility=:0.6").tolist() == [True, True, False]
+    with pytest.raises(UserError, match="unknown=visible"):
+        select_targets(truth, "generic", "visibility=0.25:")

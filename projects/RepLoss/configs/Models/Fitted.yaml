@@ -1,16 +1,14 @@
 # What `reploss train --data` starts from on a CPU. It adds the data, sizes, anchors and schedule.
 _BASE_: ../Base.yaml
 MODEL:
-  WEIGHTS: hf://timm/resnet18.tv_in1k
+  WEIGHTS: hf://facebook/detr-resnet-50
   BACKBONE:
     NAME: build_resnet_fpn_backbone
-    FREEZE_AT: 3
+    FREEZE_AT: 5
   RESNETS:
-    DEPTH: 18
-    RES2_OUT_CHANNELS: 64
-    OUT_FEATURES: [res3, res4]
+    OUT_FEATURES: [res3, res4, res5]
   FPN:
-    IN_FEATURES: [res3, res4]
+    IN_FEATURES: [res3, res4, res5]
     OUT_CHANNELS: 64
   ANCHOR_GENERATOR:
     SIZES: [[32, 45, 64], [90, 128, 180]]
@@ -27,6 +25,8 @@ MODEL:
     BATCH_SIZE_PER_IMAGE: 64
     POSITIVE_FRACTION: 0.5
     SCORE_THRESH_TEST: 0.001
+    IOU_SCORES: True
+    SECOND_LOOK: True
   ROI_BOX_HEAD:
     FC_DIM: 256
     POOLER_SAMPLING_RATIO: 2
@@ -40,7 +40,7 @@ SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 2
   BASE_LR: 0.001
-  BACKBONE_LR_FACTOR: 0.3
+  REPLAY: 6
   WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 50

@@ -1,12 +1,8 @@
 # What `reploss train --data` starts from on a GPU.
 _BASE_: Fitted.yaml
 MODEL:
-  WEIGHTS: hf://facebook/detr-resnet-50
   BACKBONE:
     FREEZE_AT: 2
-  RESNETS:
-    DEPTH: 50
-    RES2_OUT_CHANNELS: 256
   FPN:
     OUT_CHANNELS: 128
   RPN:
@@ -21,6 +17,7 @@ DATALOADER:
   NUM_WORKERS: 4
 SOLVER:
   IMS_PER_BATCH: 4
+  REPLAY: 1
   BASE_LR: 0.0004
   BACKBONE_LR_FACTOR: 0.1
   WARMUP_ITERS: 200

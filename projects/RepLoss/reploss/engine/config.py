@@ -52,6 +52,8 @@ def add_reploss_config(cfg: CfgNode) -> None:
     model.RESNETS.OUTPUT_STRIDE = 8
     model.ROI_HEADS.OHEM = False
     model.ROI_HEADS.VISIBLE_NMS = False
+    model.ROI_HEADS.IOU_SCORES = False
+    model.ROI_HEADS.SECOND_LOOK = False
     model.ROI_HEADS.NMS_METHOD = "hard"
     model.ROI_HEADS.SOFT_NMS_SIGMA = 0.5
 
@@ -65,6 +67,7 @@ def add_reploss_config(cfg: CfgNode) -> None:
     cfg.INPUT.PATCH_SIZE = ()
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
+    cfg.SOLVER.REPLAY = 1
     cfg.SOLVER.AMP.DTYPE = "auto"
     cfg.TEST.DTYPE = "float32"
     cfg.TEST.SUBSETS = ()

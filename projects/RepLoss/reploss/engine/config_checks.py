@@ -35,6 +35,7 @@ _RANGES = {
     "INPUT.MAX_SIZE_TEST": (1, math.inf),
     "DATASETS.CUSTOM.HOLD_OUT": (0, 0.9),
     "SOLVER.BACKBONE_LR_FACTOR": (0, math.inf),
+    "SOLVER.REPLAY": (1, math.inf),
     "SEED": (-1, 2**32 - 1),
     "SOLVER.BASE_LR": (0, math.inf),
     "SOLVER.MAX_ITER": (1, math.inf),

@@ -65,7 +65,7 @@ class Bootstrap:
         self.resampling = Resampling(first.images, sequences, by, resamples, seed)
         self.samples = resample(evaluations, self.resampling)
         self._evaluations = evaluations
-        self._widening = {
+        self.widening = {
             name: self.resampling.widening(
                 np.concatenate([each.annotations.image_index[each.is_target] for each in classes])
             )
@@ -87,7 +87,7 @@ class Bootstrap:
 
     def _score(self, position: int, subset: str, metric: str) -> Estimate:
         value, samples = self._value(position, subset, metric), self.samples[position][subset][metric]
-        low, high = _bounds(value, samples, self._widening[subset])
+        low, high = _bounds(value, samples, self.widening[subset])
         collapsed = self._collapsed(position, subset, metric)
         return Estimate(
             value,
@@ -98,7 +98,7 @@ class Bootstrap:
     def _difference(self, a: int, b: int, subset: str, metric: str) -> Estimate:
         value = self._value(b, subset, metric) - self._value(a, subset, metric)
         samples = self.samples[b][subset][metric] - self.samples[a][subset][metric]
-        low, high = _bounds(value, samples, self._widening[subset])
+        low, high = _bounds(value, samples, self.widening[subset])
         return Estimate(
             value,
             -math.inf if self._collapsed(b, subset, metric) >= _TAIL else _within(low, -100, 100),

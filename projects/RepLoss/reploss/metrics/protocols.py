@@ -10,6 +10,7 @@ from reploss.errors import UserError
 INF = math.inf
 Range = tuple[float, float]
 ANY: Range = (0, INF)
+UNKNOWN_IS_VISIBLE = "unknown=visible"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Subset:
     visibility: Range = ANY
     below_top_visibility: bool = False
     crowd: bool = False
+    unknown_is_visible: bool = False
+    """People without a visibility count as wholly visible. Otherwise a bound on it needs everyone's."""
 
     def describe(self) -> tuple[str, str]:
         """The height and visibility bounds in words."""
@@ -103,8 +106,9 @@ class Protocol:
 
 def _parse_bounds(text: str) -> Subset:
     bounds = {"height": ANY, "visibility": ANY}
-    for part in text.split(","):
-        key, _, span = part.strip().lower().partition("=")
+    parts = [part.strip().lower() for part in text.split(",")]
+    for part in (part for part in parts if part != UNKNOWN_IS_VISIBLE):
+        key, _, span = part.partition("=")
         try:
             low, high = span.split(":")
             parsed = (float(low or 0), float(high or INF))
@@ -115,7 +119,9 @@ def _parse_bounds(text: str) -> Subset:
         if key == "visibility" and 1 < parsed[0] < INF:
             raise UserError(f"subset {text!r}: visibility is a share from 0 to 1, not a percentage")
         bounds[key] = parsed
-    return Subset(text, bounds["height"], bounds["visibility"])
+    return Subset(
+        text, bounds["height"], bounds["visibility"], unknown_is_visible=UNKNOWN_IS_VISIBLE in parts
+    )
 
 
 def _named(*subsets: Subset) -> dict[str, Subset]:

@@ -5,7 +5,7 @@ import numpy as np
 from reploss.datasets.structures import Annotations, Bools
 from reploss.errors import UserError
 from reploss.metrics.overlaps import highest_neighbour_iou
-from reploss.metrics.protocols import ANY, Protocol, Subset, get_protocol
+from reploss.metrics.protocols import ANY, UNKNOWN_IS_VISIBLE, Protocol, Subset, get_protocol
 
 CROWD_IOU = 0.1
 
@@ -26,10 +26,12 @@ def select_targets(annotations: Annotations, protocol: str | Protocol, subset: s
     targets = ~annotations.ignore & (heights >= low)
     targets &= heights <= high if rules.includes_top_height else heights < high
     if subset.visibility != ANY:
+        if subset.unknown_is_visible:
+            visibility = np.where(np.isnan(visibility), 1, visibility)
         if np.isnan(visibility[targets]).any():
             raise SubsetUnavailableError(
                 f"needs visibility, but {annotations.source} has people without a vis_bbox; "
-                "a subset such as height=50: needs none"
+                f"a subset such as height=50: or visibility=0.25:,{UNKNOWN_IS_VISIBLE} needs none"
             )
         low, high = subset.visibility
         targets &= visibility >= low

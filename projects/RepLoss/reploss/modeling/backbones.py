@@ -13,6 +13,12 @@ VGG16_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 SMALL_CHANNELS = (16, 24, 48, 96)
 
 
+def trunk_of(model: nn.Module) -> nn.Module:
+    """The backbone without its feature pyramid."""
+    backbone = model.get_submodule("backbone")
+    return getattr(backbone, "bottom_up", backbone)
+
+
 def _with_fpn(cfg: CfgNode, trunk: ResNet) -> FPN:
     fpn = cfg.MODEL.FPN
     return FPN(trunk, fpn.IN_FEATURES, fpn.OUT_CHANNELS, norm=fpn.NORM, fuse_type=fpn.FUSE_TYPE)

@@ -61,3 +61,12 @@ class Regression(NamedTuple):
         """The positives among [A, 4] anchors, of which no image has more than `most`."""
         target_index, rows = target_index.topk(min(most, len(anchors)), dim=1)
         return cls(anchors[rows], deltas.gather(1, rows[..., None].expand(-1, -1, 4)), target_index)
+
+
+def labelled_boxes(rois: list[Instances]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each RoI's class, box and person. In an image without people, a RoI stands in for its person."""
+    return (
+        torch.cat([each.gt_classes for each in rois]),
+        torch.cat([each.proposal_boxes.tensor for each in rois]),
+        torch.cat([each.get_fields().get("gt_boxes", each.proposal_boxes).tensor for each in rois]),
+    )

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from reploss.datasets.images import read_picture
 from reploss.engine.data.box_table import BOX, CLASS, IGNORE, IS_REGION, VISIBLE, BoxTable
+from reploss.engine.data.patches import ResizedPatch
 from reploss.errors import UserError
 from reploss.modeling import CrowdTargets
 from reploss.modeling.targets import NOT_A_PERSON
@@ -55,7 +56,11 @@ class CrowdMapper(DatasetMapper):
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
         stock = super().from_config(cfg, is_train)
         if is_train and cfg.INPUT.PATCH_SIZE:
-            stock["augmentations"].append(transforms.FixedSizeCrop(tuple(cfg.INPUT.PATCH_SIZE)))
+            size = tuple(cfg.INPUT.PATCH_SIZE)
+            stock["augmentations"] = [
+                ResizedPatch(each, size) if isinstance(each, transforms.ResizeShortestEdge) else each
+                for each in stock["augmentations"]
+            ]
         return stock | {"clip_boxes": cfg.MODEL.CLIP_BOXES}
 
     def __call__(self, record: dict[str, Any]) -> dict[str, Any]:

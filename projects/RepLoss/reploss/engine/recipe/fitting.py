@@ -15,10 +15,13 @@ from reploss.errors import UserError
 from reploss.metrics.linking import scored_classes
 
 HELD_OUT = 0.2
+# A few images without people teach what is none. Past this share, they would eat the time.
+MOST_EMPTY = 0.25
 # Nine people in ten are to be this many pixels high, or more.
-SMALL_PERSON = 40
+SMALL_PERSON = 46
 SHORTEST_SIDE, LONGEST_SIDE = 224, {"cpu": 640, "cuda": 1024}
-JITTER = 1.33
+# Training's sizes against detection's. Smaller people are quicker to learn from, and larger ones to find.
+JITTER, TYPICAL = (0.66, 1.16), 0.88
 ANCHORS_A_LEVEL = 3
 STRIDE = 32
 OWN_NAMES = {
@@ -30,12 +33,16 @@ OWN_NAMES = {
 
 def fit_config(data: Path, images: Path | None, base: str, overrides: Sequence[Any] = ()) -> CfgNode:
     """`base` with all but the schedule chosen. `overrides` have the last word, and inform the choices."""
+    return _config(base, choose_options(data, images, base, overrides), overrides)
+
+
+def _config(base: str, chosen: dict[str, Any], overrides: Sequence[Any]) -> CfgNode:
+    return load_config(base, [*(word for pair in chosen.items() for word in pair), *overrides])
+
+
+def choose_options(data: Path, images: Path | None, base: str, overrides: Sequence[Any]) -> dict[str, Any]:
     chosen = _splits(data, images)
-
-    def config() -> CfgNode:
-        return load_config(base, [*(word for pair in chosen.items() for word in pair), *overrides])
-
-    cfg = config()
+    cfg = _config(base, chosen, overrides)
     try:
         split = read_split(cfg, "custom_train")
         truth = with_image_sizes(split.annotations, split.images)
@@ -50,20 +57,22 @@ def fit_config(data: Path, images: Path | None, base: str, overrides: Sequence[A
         raise UserError(f"{data}: its training images have no box to learn from")
     chosen["DATASETS.CLASSES"] = tuple(truth.class_names[index] for index in classes)
     chosen["MODEL.ROI_HEADS.NUM_CLASSES"] = len(classes)
+    is_empty = np.bincount(people.image_index, minlength=people.num_images) == 0
+    chosen["DATALOADER.FILTER_EMPTY_ANNOTATIONS"] = bool(is_empty.mean() > MOST_EMPTY)
     chosen["MODEL.CLIP_BOXES"] = _end_at_the_edge(people)
     chosen["INPUT.MIN_SIZE_TEST"] = _shorter_side(
         people, LONGEST_SIDE.get(cfg.MODEL.DEVICE[:4], LONGEST_SIDE["cpu"])
     )
-    cfg = config()
+    cfg = _config(base, chosen, overrides)
     side = cfg.INPUT.MIN_SIZE_TEST
-    sizes = people.boxes[:, 2:] * side / people.image_sizes.min(axis=1)[people.image_index, None]
+    sizes = people.boxes[:, 2:] * TYPICAL * side / people.image_sizes.min(axis=1)[people.image_index, None]
     chosen |= _input(people, sizes, side) | _anchors(sizes, len(cfg.MODEL.RPN.IN_FEATURES))
     # Proposals enough for the fullest image.
     most = int(np.bincount(people.image_index).max())
     chosen["MODEL.RPN.POST_NMS_TOPK_TEST"] = max(cfg.MODEL.RPN.POST_NMS_TOPK_TEST, 6 * most)
     chosen["MODEL.RPN.PRE_NMS_TOPK_TEST"] = max(cfg.MODEL.RPN.PRE_NMS_TOPK_TEST, 40 * most)
     chosen["TEST.DETECTIONS_PER_IMAGE"] = max(cfg.TEST.DETECTIONS_PER_IMAGE, 3 * most)
-    return config()
+    return chosen
 
 
 def _splits(data: Path, images: Path | None) -> dict[str, Any]:
@@ -104,10 +113,10 @@ def _shorter_side(people: Annotations, longest: int) -> int:
 def _input(people: Annotations, sizes: np.ndarray, side: int) -> dict[str, Any]:
     """Patches of one size waste no time on padding, and each is large enough for most people."""
     shapes = people.image_sizes[people.image_index]
-    width, height = np.median(shapes / shapes.min(axis=1, keepdims=True), axis=0) * side
+    width, height = np.median(shapes / shapes.min(axis=1, keepdims=True), axis=0) * TYPICAL * side
     patch = max(1.3 * np.quantile(sizes[:, 1], 0.9), SHORTEST_SIDE)
     return {
-        "INPUT.MIN_SIZE_TRAIN": (round(side / JITTER), round(side * JITTER)),
+        "INPUT.MIN_SIZE_TRAIN": tuple(round(side * share) for share in JITTER),
         "INPUT.MIN_SIZE_TRAIN_SAMPLING": "range",
         "INPUT.MAX_SIZE_TRAIN": 6 * side,
         "INPUT.MAX_SIZE_TEST": 4 * side,

@@ -37,9 +37,14 @@ def steps_until(deadline: float, cfg: CfgNode) -> int:
     if cfg.MODEL.WEIGHTS:
         load_weights(cfg, model, cfg.MODEL.WEIGHTS)
     trainer = Trainer(cfg, model)
-    trainer.batches = iter(trainer.build_train_loader(cfg))
+    trainer.start_loading()
+
+    def one_batch() -> None:
+        for _ in range(cfg.SOLVER.REPLAY):
+            trainer.run_step()
+
     with EventStorage() as trainer.storage:
-        step = _seconds_each(trainer.run_step, min(0.01 * (deadline - time.monotonic()), 10))
+        step = _seconds_each(one_batch, min(0.01 * (deadline - time.monotonic()), 10)) / cfg.SOLVER.REPLAY
     images = cycle(islice(trainer.build_test_loader(cfg, cfg.DATASETS.TEST[0]), 4))
     with torch.no_grad():
         scoring = _seconds_each(lambda: model.eval()(next(images)), 0)

@@ -39,6 +39,7 @@ from reploss.engine.signals import StoppedError, on_stop_signals, stopping_at_on
 from reploss.engine.training.best import BestCheckpoint, validation_error
 from reploss.engine.training.checkpoints import BEST, FINAL, mark_last, numbered_name, save_checkpoint
 from reploss.engine.training.optimizer import build_optimizer
+from reploss.engine.training.replay import Batch, check_frozen, features_of, replayed
 from reploss.engine.training.scores import ScoreFolder, scoring_settings
 from reploss.engine.training.writers import metric_writers
 from reploss.engine.weights import load_weights
@@ -46,7 +47,6 @@ from reploss.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-Batch = list[dict[str, Any]]
 Results = dict[str, dict[str, dict[str, float]]]
 """{data set: {subset: {metric: percent}}}"""
 
@@ -128,6 +128,8 @@ class Trainer(TrainerBase):
             self.build_evaluator(cfg, name, _scratch_folder())
         self.validation = next((name for name in cfg.DATASETS.TEST if is_validation(name)), None)
 
+        if cfg.SOLVER.REPLAY > 1:
+            check_frozen(model)
         with building("SOLVER"):
             self.optimizer = self.build_optimizer(cfg, model)
             self.scheduler = build_lr_scheduler(cfg, self.optimizer)
@@ -137,7 +139,11 @@ class Trainer(TrainerBase):
         )
         self.replica = model
         if comm.get_world_size() > 1:
-            self.replica = DistributedDataParallel(model, broadcast_buffers=False)
+            # A pyramid's top level may serve only the levels below it.
+            has_unread_level = len(cfg.MODEL.FPN.IN_FEATURES) > len(cfg.MODEL.RPN.IN_FEATURES) > 1
+            self.replica = DistributedDataParallel(
+                model, broadcast_buffers=False, find_unused_parameters=has_unread_level
+            )
 
     def resume(self, checkpoint: Path) -> None:
         state = load_weights(self.cfg, self.model, str(checkpoint), whole=True)
@@ -175,8 +181,7 @@ class Trainer(TrainerBase):
         if self.cfg.SEED >= 0:
             # A resumed run must not see its first batches again.
             seed_all_rng((self.cfg.SEED + comm.get_rank() + self.start_iter * comm.get_world_size()) % 2**32)
-        with building("INPUT or DATALOADER"):
-            self.batches: Iterator[Batch] = iter(self.build_train_loader(self.cfg))
+        self.start_loading()
         with on_stop_signals(self._note_signal), metric_writers(self.folder, self.max_iter) as writers:
             saver = hooks.CallbackHook(after_step=lambda _: self._save_and_evaluate())
             self.register_hooks([hooks.IterationTimer(), hooks.LRScheduler(), saver, writers])
@@ -189,6 +194,12 @@ class Trainer(TrainerBase):
                 self._save_progress()
                 raise
         return self.results
+
+    def start_loading(self) -> None:
+        with building("INPUT or DATALOADER"):
+            self.batches: Iterator[Batch] = iter(self.build_train_loader(self.cfg))
+        if self.cfg.SOLVER.REPLAY > 1:
+            self.batches = replayed(self.batches, self.model, self.cfg.SOLVER.REPLAY)
 
     def _note_signal(self, number: int) -> None:
         if number == signal.SIGINT and number in self._signals:
@@ -215,7 +226,8 @@ class Trainer(TrainerBase):
         batch = self._next_batch()
         self.storage.put_scalar("data_time", time.perf_counter() - start)
 
-        with torch.autocast(self.device.type, self.dtype, enabled=self.cfg.SOLVER.AMP.ENABLED):
+        precision = torch.autocast(self.device.type, self.dtype, enabled=self.cfg.SOLVER.AMP.ENABLED)
+        with features_of(batch, self.model), precision:
             named = self.replica(batch)
         if self._steps_done == self.start_iter:
             self._check_terms(named)

@@ -7,6 +7,8 @@ from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn, optim
 
+from reploss.modeling.backbones import trunk_of
+
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> optim.Optimizer:
     """Adds `SOLVER.OPTIMIZER`, `SOLVER.BACKBONE_LR_FACTOR`, and the `CLIP_TYPE` full_model."""
@@ -18,8 +20,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> optim.Optimizer:
         {key: group[key] for key in ("params", "lr", "weight_decay")} for group in optimizer.param_groups
     ]
     if options.BACKBONE_LR_FACTOR != 1:
-        backbone = model.get_submodule("backbone")
-        groups = _slow_down(getattr(backbone, "bottom_up", backbone), groups, options.BACKBONE_LR_FACTOR)
+        groups = _slow_down(trunk_of(model), groups, options.BACKBONE_LR_FACTOR)
         optimizer = optim.SGD(groups, momentum=options.MOMENTUM, nesterov=options.NESTEROV)
     if options.OPTIMIZER == "AdamW":
         # The fused step would undo a gradient scaler's scale only after the clipping.

@@ -13,10 +13,11 @@ from torch import Tensor
 from reploss.errors import UserError
 
 from ..batching import of_class
+from ..box_coding import clipped
 from ..crowd_loss import CrowdLoss
 from ..layers import specialise
 from ..pooling import PyramidPooler
-from ..sizes import by_image
+from ..sizes import by_image, longest_side
 from ..suppression import Suppression, as_candidates
 
 
@@ -95,6 +96,15 @@ class CrowdROIHeads(StandardROIHeads):
 
     def box_maps(self, features: dict[str, Tensor]) -> list[Tensor]:
         return [features[name] for name in self.box_in_features]
+
+    def as_rois(self, boxes: list[Tensor], rois: list[Instances]) -> list[Instances]:
+        """The boxes that were regressed from `rois`, to be pooled in their turn."""
+        # Even a full-body box ends somewhere: pooling takes time in proportion to its size.
+        margin = 0 if self.clip_boxes else longest_side([each.image_size for each in rois])
+        return [
+            Instances(each.image_size, proposal_boxes=clipped(moved, each.image_size, margin))
+            for moved, each in zip(boxes, rois, strict=True)
+        ]
 
     def image_candidates(
         self, boxes: Tensor, scores: Tensor, size: tuple[int, int], **fields: Tensor

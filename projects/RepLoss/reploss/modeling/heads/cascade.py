@@ -7,7 +7,6 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor
 
-from ..box_coding import clipped
 from ..crowd_loss import attraction_strength
 from ..matching import classes_and_boxes, label_boxes
 from .base import CrowdROIHeads, probabilities, regressed
@@ -51,11 +50,7 @@ class RepLossCascadeROIHeads(CrowdROIHeads, CascadeROIHeads):
     @torch.no_grad()
     def _refine(self, stage: int, deltas: Tensor, rois: list[Instances]) -> list[Instances]:
         """A stage's boxes, which are the next one's RoIs."""
-        refined = []
-        for boxes, each in zip(regressed(self.box_predictor[stage], deltas, rois), rois, strict=True):
-            found = clipped(boxes, each.image_size) if self.clip_boxes else Boxes(boxes)
-            refined.append(Instances(each.image_size, proposal_boxes=found))
-        return refined
+        return self.as_rois(regressed(self.box_predictor[stage], deltas, rois), rois)
 
     def _label(self, stage: int, boxes: Boxes, targets: Instances) -> Instances:
         labels, person = label_boxes(boxes, targets, self.proposal_matchers[stage])

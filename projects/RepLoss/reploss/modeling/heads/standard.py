@@ -10,8 +10,11 @@ from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..batching import of_class
+from reploss.errors import UserError
+
+from ..batching import labelled_boxes, of_class
 from ..box_coding import encode
+from ..iou_scores import iou_score_loss
 from ..part_pooling import PARTS, PartPooling, visibility
 from ..sizes import by_image
 from ..visible_boxes import VisibleBoxes
@@ -37,6 +40,8 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
     Args:
         ohem: whether to train on the RoIs of highest loss instead of a random sample.
         visible_nms: whether to learn visible boxes too, as `loss_visible_box`, and have NMS compare those.
+        iou_scores: whether `loss_cls` trains each score towards its regressed box's IoU.
+        second_look: whether detecting runs the head again on its own boxes, and averages the two scores.
     """
 
     acts_on = (
@@ -44,6 +49,8 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         "MODEL.ORCNN.PART_POOLING",
         "MODEL.ROI_HEADS.OHEM",
         "MODEL.ROI_HEADS.VISIBLE_NMS",
+        "MODEL.ROI_HEADS.IOU_SCORES",
+        "MODEL.ROI_HEADS.SECOND_LOOK",
     )
 
     @configurable
@@ -54,6 +61,8 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         occlusion_weight: float = 1.0,
         ohem: bool = False,
         visible_nms: bool = False,
+        iou_scores: bool = False,
+        second_look: bool = False,
         **kwargs: Any,
     ) -> None:
         self.hard_examples = kwargs["batch_size_per_image"] if ohem else None
@@ -61,6 +70,9 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
             kwargs.update(batch_size_per_image=EVERY_PROPOSAL, positive_fraction=1.0)
         super().__init__(**kwargs)
         self.part_pooling = part_pooling
+        self.iou_scores, self.second_look = iou_scores, second_look
+        if iou_scores and getattr(self.box_predictor, "use_sigmoid_ce", False):
+            raise UserError("MODEL.ROI_HEADS.IOU_SCORES needs the softmax; set USE_SIGMOID_CE to False")
         self.occlusion_weight = occlusion_weight
         self.visible_boxes = VisibleBoxes(self.box_predictor.bbox_pred.in_features) if visible_nms else None
 
@@ -75,6 +87,8 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
             "occlusion_weight": cfg.MODEL.ORCNN.OCCLUSION_WEIGHT,
             "ohem": cfg.MODEL.ROI_HEADS.OHEM,
             "visible_nms": cfg.MODEL.ROI_HEADS.VISIBLE_NMS,
+            "iou_scores": cfg.MODEL.ROI_HEADS.IOU_SCORES,
+            "second_look": cfg.MODEL.ROI_HEADS.SECOND_LOOK,
         }
 
     def _predict(self, maps: list[Tensor], rois: list[Instances]) -> _Outputs:
@@ -98,6 +112,8 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
             rois = self._hardest(maps, rois, self.hard_examples)
         predictions, part_logits, visible = self._predict(maps, rois)
         losses = self.box_predictor.losses(predictions, rois)
+        if self.iou_scores:
+            losses["loss_cls"] = iou_score_loss(self.box_predictor, predictions, rois)
         losses |= self.crowd_loss.of_rois(self.box_predictor, predictions, rois, targets)
         if self.part_pooling is not None and part_logits is not None:
             occlusion = self.part_pooling.loss(part_logits, rois, self.num_classes)
@@ -112,10 +128,7 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         logits, deltas = self._predict(maps, rois).predictions
         # Autocast would reuse the weights it has just cast, which carry no gradient.
         torch.clear_autocast_cache()
-        classes = torch.cat([each.gt_classes for each in rois])
-        boxes = torch.cat([each.proposal_boxes.tensor for each in rois])
-        # In an image without people, a RoI stands in for its target.
-        people = torch.cat([each.get_fields().get("gt_boxes", each.proposal_boxes).tensor for each in rois])
+        classes, boxes, people = labelled_boxes(rois)
         box_loss = F.smooth_l1_loss(
             of_class(deltas.float(), classes),
             encode(self.box_predictor.box2box_transform, boxes, people),
@@ -127,9 +140,16 @@ class RepLossROIHeads(CrowdROIHeads, StandardROIHeads):
         return [each[losses.topk(min(count, len(each))).indices] for each, losses in per_image]
 
     def candidates(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        (logits, deltas), part_logits, visible = self._predict(self.box_maps(features), proposals)
-        boxes = regressed(self.box_predictor, deltas, proposals)
+        maps = self.box_maps(features)
+        (logits, deltas), part_logits, visible = self._predict(maps, proposals)
         scores = probabilities(self.box_predictor, logits, proposals)
+        if self.second_look:
+            likeliest = of_class(deltas, logits[:, :-1].argmax(dim=1))
+            proposals = self.as_rois(regressed(self.box_predictor, likeliest, proposals), proposals)
+            (logits, deltas), part_logits, visible = self._predict(maps, proposals)
+            again = probabilities(self.box_predictor, logits, proposals)
+            scores = [(first + second) / 2 for first, second in zip(scores, again, strict=True)]
+        boxes = regressed(self.box_predictor, deltas, proposals)
         fields = {}
         if part_logits is not None:
             fields["part_scores"] = by_image(visibility(part_logits), proposals)
