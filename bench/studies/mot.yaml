@@ -3,10 +3,11 @@ config: Models/Fitted.yaml
 footage: scenes
 datasets: {validation: custom_val, test: custom_test}
 options:
-  SOLVER.MAX_ITER: 500
+  SOLVER.MAX_ITER: 600
   SOLVER.WARMUP_ITERS: 10
+  TEST.SUBSETS: ["height=30:,visibility=0.25:,unknown=visible", all, crowd]
 warm_up:
-  SOLVER.MAX_ITER: 2000
+  SOLVER.MAX_ITER: 1800
   SOLVER.WARMUP_ITERS: 50
   SOLVER.LR_SCHEDULER_NAME: WarmupMultiStepLR
   SOLVER.STEPS: []

@@ -121,7 +121,7 @@ def test_the_steps_fit_the_time(tmp_path, monkeypatch):
     timings = iter([0.5 * cfg.SOLVER.REPLAY, 1.0] * 2)
     monkeypatch.setattr(schedule, "_seconds_each", lambda work, _: (work(), next(timings))[1])
     monkeypatch.setattr(time, "monotonic", lambda: 0)
-    assert schedule.steps_until(600, cfg) == int((600 - 2.4 - schedule.REPORT_SECONDS) / 0.5)
+    assert schedule.steps_until(600, cfg) == int((600 - 2.12 - schedule.REPORT_SECONDS) / 0.53)
     with pytest.raises(UserError, match="raise --minutes"):
         schedule.steps_until(6, cfg)
 

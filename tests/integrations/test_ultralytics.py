@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
 
-from tests.conftest import ROOT
+from tests.conftest import ROOT, needs_detectron2
 
 
 @pytest.fixture
@@ -41,6 +43,20 @@ def test_the_cases_that_import_ultralytics(python, tmp_path):
     result = python("-m", "pytest", cases, "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "cases")
     assert result.returncode == 0, result.stdout + result.stderr
     assert not (tmp_path / "home").exists()
+
+
+@needs_detectron2
+def test_a_study_trains_and_scores_yolo(python, tmp_path):
+    study = yaml.safe_load((ROOT / "bench/studies/yolo_generated.yaml").read_text())
+    study |= {"scenes": {"train": 2, "val": 2}, "warm_up": None, "arms": {"reploss": {"epochs": 1}}}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    result = python(ROOT / "bench/ablation.py", "study.yaml", "--seeds", 0, "--out", "out")
+    assert result.returncode == 0, result.stdout + result.stderr
+    run = tmp_path / "out/arms/reploss/seed_0"
+    assert "rep_gt_loss" in (run / "yolo/results.csv").read_text()
+    assert "reasonable MR-2 at its best NMS" in (tmp_path / "out/validation.md").read_text()
+    shares = np.loadtxt(run / "data/labels/0.txt", ndmin=2)[:, 1:]
+    assert shares.min() > 0 and shares.max() <= 1 and np.median(shares[:, 3] / shares[:, 2]) > 3
 
 
 @pytest.mark.parametrize(
