@@ -3,7 +3,7 @@ _BASE_: ../Base.yaml
 MODEL:
   WEIGHTS: hf://facebook/detr-resnet-50
   BACKBONE:
-    NAME: build_resnet_fpn_backbone
+    NAME: build_resnet_context_fpn_backbone
     FREEZE_AT: 5
   RESNETS:
     OUT_FEATURES: [res3, res4, res5]

@@ -51,6 +51,15 @@ def build_dilated_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     return backbone
 
 
+@BACKBONE_REGISTRY.register()
+def build_resnet_context_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
+    """A pyramid whose top level only informs those below. Its 3 x 3 convolution would get no gradient."""
+    backbone = _with_fpn(cfg, build_resnet_backbone(cfg, input_shape))
+    backbone.output_convs[0] = nn.Identity()
+    setattr(backbone, f"fpn_output{list(backbone.output_shape())[-1][1:]}", backbone.output_convs[0])
+    return backbone
+
+
 class VGG16(Backbone):
     """VGG-16 at stride 8: no fourth pooling, and a dilated fifth block. Layers have torchvision's names.
 

@@ -139,11 +139,7 @@ class Trainer(TrainerBase):
         )
         self.replica = model
         if comm.get_world_size() > 1:
-            # A pyramid's top level may serve only the levels below it.
-            has_unread_level = len(cfg.MODEL.FPN.IN_FEATURES) > len(cfg.MODEL.RPN.IN_FEATURES) > 1
-            self.replica = DistributedDataParallel(
-                model, broadcast_buffers=False, find_unused_parameters=has_unread_level
-            )
+            self.replica = DistributedDataParallel(model, broadcast_buffers=False)
 
     def resume(self, checkpoint: Path) -> None:
         state = load_weights(self.cfg, self.model, str(checkpoint), whole=True)
