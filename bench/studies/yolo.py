@@ -57,8 +57,8 @@ class Predictor:
 
     def __init__(self, cfg: CfgNode, checkpoint: Path) -> None:
         self.cfg, self.suppression = cfg, Suppression.from_config(cfg, cfg.MODEL.ROI_HEADS)
-        self.model: Any = YOLO(checkpoint).model
-        self.model.fuse(verbose=False).to(cfg.MODEL.DEVICE).eval()
+        trained: Any = YOLO(checkpoint).model
+        self.model = trained.fuse(verbose=False).to(cfg.MODEL.DEVICE).eval()
 
     @torch.no_grad()
     def candidates(self, image: dict[str, Any]) -> Instances:

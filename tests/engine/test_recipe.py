@@ -128,6 +128,8 @@ def test_the_steps_fit_the_time(tmp_path, monkeypatch):
 
 def test_it_ends_with_all_that_a_user_needs_and_its_config_repeats_the_run(tmp_path, capsys):
     data, out = write_yolo(tmp_path / "my data", {"train": 3, "val": 2}), tmp_path / "my run"
+    failing = ["MODEL.WEIGHTS", "absent.pth", "SOLVER.MAX_ITER", 3]
+    assert "no such checkpoint" in refusal(capsys, "train", "--data", data, "--out", out, *failing)
     assert reploss("train", "--data", data, "--out", out, *SMALL, "SOLVER.MAX_ITER", 3) == 0
     text = capsys.readouterr().out
     assert "MR-2" in text and f"reploss predict '{out}/model_final.pth' IMAGES" in text

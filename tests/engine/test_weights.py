@@ -11,7 +11,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from torch.testing import assert_close
 
 from reploss.engine.models import build_detector
-from reploss.engine.weights import load_weights
+from reploss.engine.weights import load_weights, local_path
 from reploss.errors import UserError
 from tests.modeling.builders import config
 
@@ -170,3 +170,14 @@ def test_a_detector_of_many_classes_keeps_its_outputs_for_people(file, names, pe
     logits, deltas = theirs(features)
     deltas = deltas.view(5, -1, 4)
     assert_close(ours(features), (logits[:, [person, count]], deltas[:, person % deltas.shape[1]]))
+
+
+def test_weights_in_the_cache_need_no_hub(tmp_path, monkeypatch):
+    model = tmp_path / "models--owner--name"
+    (cached := model / "snapshots/abc/model.safetensors").parent.mkdir(parents=True)
+    cached.touch()
+    (model / "refs").mkdir()
+    (model / "refs/main").write_text("abc")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("reploss.engine.weights.hf_hub_download", None)
+    assert local_path("hf://owner/name") == cached

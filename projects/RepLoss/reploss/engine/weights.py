@@ -11,7 +11,7 @@ import torch
 from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
@@ -121,7 +121,9 @@ def local_path(source: str) -> Path:
     """The file itself, downloaded if need be."""
     try:
         if source.startswith(HUB):
-            return Path(hf_hub_download(source.removeprefix(HUB), "model.safetensors"))
+            # Weights that are here already must not hang on the hub's being well.
+            cached = try_to_load_from_cache(*(file := (source.removeprefix(HUB), "model.safetensors")))
+            return Path(cached if isinstance(cached, str) else hf_hub_download(*file))
         path = Path(PathManager.get_local_path(source)).expanduser()
     except Exception as error:  # Each HTTP client has its own errors.
         raise UserError(

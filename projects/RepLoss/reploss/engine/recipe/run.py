@@ -79,7 +79,8 @@ def train_on_data(
     if not 0 < minutes < math.inf:
         raise UserError(f"--minutes must be above 0, not {minutes}")
     deadline, out = time.monotonic() + 60 * minutes, Path(out)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    # A run that failed before its first step has left only these.
+    if out.exists() and (out.is_file() or {each.name for each in out.iterdir()} - {"log.txt", ".lock"}):
         raise UserError(f"{out} is not an empty folder; choose another --out")
     given = dict(zip(overrides[::2], overrides[1::2], strict=False))
     on_gpu = str(given.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")).startswith("cuda")
