@@ -100,6 +100,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     plan = partial(plan_run, study, arguments.study.parent, out)
     warm_ups = [] if study.warm_up is None else [plan(None, seed) for seed in arguments.seeds]
+    warm_ups = list({run.folder: run for run in warm_ups}.values())
     runs = {arm: [plan(arm, seed) for seed in arguments.seeds] for arm in arms}
     branches = [run for each in runs.values() for run in each]
     for run in warm_ups + branches:

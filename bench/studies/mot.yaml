@@ -3,7 +3,7 @@ config: Models/Fitted.yaml
 footage: scenes
 datasets: {validation: custom_val, test: custom_test}
 options:
-  SOLVER.MAX_ITER: 600
+  SOLVER.MAX_ITER: 450
   SOLVER.WARMUP_ITERS: 10
   TEST.SUBSETS: ["height=30:,visibility=0.25:,unknown=visible", all, crowd]
 warm_up:

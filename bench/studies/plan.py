@@ -27,6 +27,7 @@ class Study(msgspec.Struct, forbid_unknown_fields=True):
         datasets: the data set behind each split.
         only: the arms to score on a split, where that is not all of them.
         warm_up: if given, each seed first trains the baseline with these options, and its arms start there.
+        shared_warm_up: whether all seeds start from one warm-up, which their intervals then do not cover.
         scenes: how many scenes to generate for "train", "val" and "test".
         footage: a folder of splits among the data sets, to which the config is fitted as in `train --data`.
         hold_out_voc: makes every fifth image of VOC2007's trainval `voc_2007_val`, and the rest its train.
@@ -38,6 +39,7 @@ class Study(msgspec.Struct, forbid_unknown_fields=True):
     only: dict[SplitName, list[str]] = {}
     options: Options = {}
     warm_up: Options | None = None
+    shared_warm_up: bool = False
     scenes: dict[Literal["train", "val", "test"], int] = {}
     footage: str = ""
     hold_out_voc: bool = False
@@ -77,11 +79,16 @@ def plan_run(study: Study, beside: Path, out: Path, arm: str | None, seed: int) 
     options: Options = study.options | study.arms[arm or next(iter(study.arms))] | {"SEED": seed}
     config = options.pop("config", study.config)
     config = str(beside / config) if (beside / config).is_file() else config
-    warm_up = out / "warm_up" / f"seed_{seed}"
+    first_seed = 0 if study.shared_warm_up else seed
+    warm_up = out / "warm_up" / f"seed_{first_seed}"
     folder, start = out / "arms" / str(arm) / f"seed_{seed}", None if study.warm_up is None else warm_up
     if arm is None:
         # Another seed, so that the arms do not meet the warm-up's batches again.
-        folder, start, options = warm_up, None, options | (study.warm_up or {}) | {"SEED": seed + 10_000}
+        folder, start, options = (
+            warm_up,
+            None,
+            options | (study.warm_up or {}) | {"SEED": first_seed + 10_000},
+        )
     yolo = {key: options.pop(key) for key in list(options) if key.islower()}
     return Run(folder, config, options, start, yolo)
 
