@@ -1,12 +1,12 @@
 import pytest
 import torch
 import torchvision
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from reploss.engine.models import build_detector
-from reploss.engine.weights import load_weights
+from reploss.engine.weights import load_weights, local_path
+from reploss.errors import UserError
 from tests.modeling import builders as make
 
 NARROW_HEAD = {"MODEL.ROI_BOX_HEAD.FC_DIM": 8}
@@ -14,9 +14,9 @@ NARROW_HEAD = {"MODEL.ROI_BOX_HEAD.FC_DIM": 8}
 
 def hub_weights(name):
     try:
-        path = hf_hub_download(name, "model.safetensors")
-    except Exception as error:  # Each HTTP client has its own errors.
-        pytest.skip(f"cannot download {name} from the Hugging Face hub ({type(error).__name__})")
+        path = local_path(f"hf://{name}")
+    except UserError as error:
+        pytest.skip(str(error))
     return load_file(path)
 
 

@@ -18,6 +18,7 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
 from reploss.engine.person_outputs import keep_person_outputs
 from reploss.errors import UserError
+from reploss.hub import downloading
 
 logger = logging.getLogger(__name__)
 
@@ -119,17 +120,12 @@ def load_weights(
 
 def local_path(source: str) -> Path:
     """The file itself, downloaded if need be."""
-    try:
+    with downloading(source, ", or set MODEL.WEIGHTS to a local file"):
         if source.startswith(HUB):
             # Weights that are here already must not hang on the hub's being well.
             cached = try_to_load_from_cache(*(file := (source.removeprefix(HUB), "model.safetensors")))
             return Path(cached if isinstance(cached, str) else hf_hub_download(*file))
         path = Path(PathManager.get_local_path(source)).expanduser()
-    except Exception as error:  # Each HTTP client has its own errors.
-        raise UserError(
-            f"cannot download {source} ({type(error).__name__}); check the name and the connection, "
-            "or set MODEL.WEIGHTS to a local file"
-        ) from None
     if not path.is_file():
         raise UserError(f"{source}: no such checkpoint file; check the path")
     return path

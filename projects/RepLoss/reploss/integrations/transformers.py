@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from PIL import Image
 
 from reploss.errors import UserError, needs_extra
+from reploss.hub import downloading
 
 with needs_extra("hub"):
     import timm  # noqa: F401  (DETR's backbone)
@@ -21,13 +22,9 @@ with needs_extra("hub"):
 def download(name: str) -> Path:
     """The folder of `owner/model` or `owner/model@revision`, with only its settings and safetensors."""
     repository, _, revision = name.partition("@")
-    try:
+    with downloading(f"hf://{name}"):
         patterns = ["*config.json", "model*.safetensors*"]
         return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
-    except Exception as error:  # Each HTTP client has its own errors.
-        raise UserError(
-            f"cannot download hf://{name} ({type(error).__name__}); check the name and the connection"
-        ) from None
 
 
 class TransformersModel:
