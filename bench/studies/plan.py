@@ -84,11 +84,8 @@ def plan_run(study: Study, beside: Path, out: Path, arm: str | None, seed: int) 
     folder, start = out / "arms" / str(arm) / f"seed_{seed}", None if study.warm_up is None else warm_up
     if arm is None:
         # Another seed, so that the arms do not meet the warm-up's batches again.
-        folder, start, options = (
-            warm_up,
-            None,
-            options | (study.warm_up or {}) | {"SEED": first_seed + 10_000},
-        )
+        options |= (study.warm_up or {}) | {"SEED": first_seed + 10_000}
+        folder, start = warm_up, None
     yolo = {key: options.pop(key) for key in list(options) if key.islower()}
     return Run(folder, config, options, start, yolo)
 

@@ -123,7 +123,8 @@ def local_path(source: str) -> Path:
     with downloading(source, ", or set MODEL.WEIGHTS to a local file"):
         if source.startswith(HUB):
             # Weights that are here already must not hang on the hub's being well.
-            cached = try_to_load_from_cache(*(file := (source.removeprefix(HUB), "model.safetensors")))
+            file = source.removeprefix(HUB), "model.safetensors"
+            cached = try_to_load_from_cache(*file)
             return Path(cached if isinstance(cached, str) else hf_hub_download(*file))
         path = Path(PathManager.get_local_path(source)).expanduser()
     if not path.is_file():
