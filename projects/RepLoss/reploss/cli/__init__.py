@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from reploss import __version__
 from reploss.errors import UserError
+from reploss.signal_stack import take_signals_on_own_stack
 
 COMMANDS = {
     "eval": "score detections as the official evaluators do",
@@ -54,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the terminal's encoding.
+    take_signals_on_own_stack()
     try:
         run_command(list(sys.argv[1:] if argv is None else argv))
         return 0

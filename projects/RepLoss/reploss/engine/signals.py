@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from reploss.errors import UserError
+from reploss.signal_stack import take_signals_on_own_stack
 
 _STOPPING = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGINT", "SIGHUP")]
 
@@ -28,11 +29,13 @@ def on_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """Calls `handler` in place of stopping. Python lets only the main thread do so."""
     is_main = threading.current_thread() is threading.main_thread()
     owner = os.getpid()
+    take_signals_on_own_stack()
 
     def handle(number: int, frame: Any) -> None:
         # A scheduler signals the loader's workers too, and PyTorch raises wherever it hears of their end.
+        # With SIG_DFL, Python would complain of a SIGCHLD that is already waiting.
         if hasattr(signal, "SIGCHLD"):
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGCHLD, lambda *_: None)
         if os.getpid() == owner:  # A forked worker inherits this function.
             handler(number)
 
