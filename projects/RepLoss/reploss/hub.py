@@ -13,10 +13,13 @@ LONGEST_WAIT = 2_000_000
 
 @contextmanager
 def downloading(source: str, advice: str = "") -> Iterator[None]:
-    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
+    asked = constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_ETAG_TIMEOUT = min(asked, LONGEST_WAIT)
     try:
         yield
     except Exception as error:  # Each HTTP client has its own errors.
         raise UserError(
             f"cannot download {source} ({type(error).__name__}); check the name and the connection{advice}"
         ) from None
+    finally:
+        constants.HF_HUB_ETAG_TIMEOUT = asked

@@ -8,6 +8,7 @@ from pathlib import Path
 from detectron2.utils import comm
 
 _LOGGERS = ("detectron2", "fvcore", "reploss")
+LOG = "log.txt"
 
 
 class _Formatter(logging.Formatter):
@@ -46,5 +47,5 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 def log_file(folder: Path) -> AbstractContextManager[None]:
     """Adds to `log.txt` in the folder, or for a further process to `log.txt.rankN`."""
     folder.mkdir(parents=True, exist_ok=True)
-    name = "log.txt" if comm.is_main_process() else f"log.txt.rank{comm.get_rank()}"
+    name = LOG if comm.is_main_process() else f"{LOG}.rank{comm.get_rank()}"
     return logging_to(_LogFile(folder / name, encoding="utf-8", errors="backslashreplace"))

@@ -17,10 +17,11 @@ from reploss.datasets import read_coco_results
 from reploss.engine.data import register_datasets
 from reploss.engine.evaluator import CrowdEvaluator
 from reploss.engine.failures import explained_failures
+from reploss.engine.logs import LOG
 from reploss.engine.recipe.fitting import fit_config
 from reploss.engine.recipe.schedule import steps_until
 from reploss.engine.training import Trainer, train_detector
-from reploss.engine.training.checkpoints import FINAL
+from reploss.engine.training.checkpoints import FINAL, LOCK
 from reploss.engine.training.loop import Results
 from reploss.errors import UserError
 from reploss.files import PathLike, write_atomically
@@ -80,7 +81,7 @@ def train_on_data(
         raise UserError(f"--minutes must be above 0, not {minutes}")
     deadline, out = time.monotonic() + 60 * minutes, Path(out)
     # A run that failed before its first step has left only these.
-    if out.exists() and (out.is_file() or {each.name for each in out.iterdir()} - {"log.txt", ".lock"}):
+    if out.exists() and (out.is_file() or {each.name for each in out.iterdir()} - {LOG, LOCK}):
         raise UserError(f"{out} is not an empty folder; choose another --out")
     given = dict(zip(overrides[::2], overrides[1::2], strict=False))
     on_gpu = str(given.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")).startswith("cuda")

@@ -20,6 +20,7 @@ from reploss.files import atomic_path, read_text, write_atomically
 logger = logging.getLogger(__name__)
 
 BEST, FINAL = "model_best.pth", "model_final.pth"
+LOCK = ".lock"
 # The file in which Detectron2's tools look for the newest checkpoint's name.
 _POINTER = "last_checkpoint"
 
@@ -82,7 +83,7 @@ def claim_folder(folder: Path, resume: bool) -> Iterator[None]:
     """Holds the folder for one training run, which must not replace another's checkpoints."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
+        lock = FileLock(folder / LOCK, timeout=0).acquire()
     except Timeout:
         raise UserError(f"another run is training in {folder}; give this one its own OUTPUT_DIR") from None
     except OSError as error:
