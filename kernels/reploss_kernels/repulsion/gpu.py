@@ -173,8 +173,8 @@ def repel(
         )
 
 
-LINEAR = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=False, ROWS=4, COLUMNS=128)
-SMOOTH = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=True, ROWS=4, COLUMNS=128)
+LINEAR = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=False, ROWS=8, COLUMNS=64)
+SMOOTH = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=True, ROWS=8, COLUMNS=64)
 MAX_PROGRAMS = 2048  # A batch; each then takes several blocks of rows.
 PLANES = 23  # Of the workspace: all of them.
 
