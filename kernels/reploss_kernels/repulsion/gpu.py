@@ -173,9 +173,9 @@ def repel(
         )
 
 
-LINEAR = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=False, ROWS=8, COLUMNS=64)
-SMOOTH = Kernel(repel, warps=4, registers=168, SMOOTH_BOX=True, ROWS=8, COLUMNS=64)
-MAX_PROGRAMS = 2048  # A batch; each then takes several blocks of rows.
+LINEAR = Kernel(repel, warps=1, registers=168, SMOOTH_BOX=False, ROWS=4, COLUMNS=32)
+SMOOTH = Kernel(repel, warps=1, registers=168, SMOOTH_BOX=True, ROWS=4, COLUMNS=32)
+MAX_PROGRAMS = 8192  # A batch; each then takes several blocks of rows.
 PLANES = 23  # Of the workspace: all of them.
 
 backward = backward_for(terms=2, planes=PLANES)
